@@ -1,0 +1,3 @@
+"""Pinned, proven accelerator environments with whole-environment rollback."""
+
+__version__ = "0.1.0"

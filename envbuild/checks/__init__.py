@@ -1,0 +1,1 @@
+"""Looks inside images and proves them on a device."""

@@ -1,0 +1,43 @@
+"""Runs a team's pytest-testinfra file on this host, against a container of the image."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from envbuild.checks.kinds import Judged
+from envbuild.checks.steps import StepResult
+from envbuild.engine import containers
+from envbuild.engine.build import run_to_end
+from envbuild.engine.client import Engine
+from envbuild.engine.containers import Access, Job
+from envbuild.model.manifest import CheckDefinition
+
+
+def run_testinfra(engine: Engine, image: str, check: CheckDefinition, access: Access) -> Judged:
+    from xml.etree import ElementTree
+
+    job = Job(image, ["sleep", f"{check.timeout + 30:.0f}"], check.timeout, access)
+    with tempfile.TemporaryDirectory() as name, containers.created(engine, job) as container:
+        folder = Path(name)
+        (folder / "pytest.ini").touch()
+        (folder / "test_image.py").write_text(check.testinfra or "", encoding="utf-8")
+        container.start()
+        command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--hosts=docker://{container.name}"]
+        command += [f"--junitxml={folder / 'report.xml'}", str(folder / "test_image.py")]
+        env = {key: value for key, value in engine.env.items() if not key.startswith("PYTEST_")}
+        with (folder / "log").open("wb") as log:
+            try:
+                exit_code = run_to_end(command, env, log, check.timeout)
+            except subprocess.TimeoutExpired:
+                return Judged("failed", f"timed out: no answer within {check.timeout:g} s")
+        step = StepResult(check.name, stdout=(folder / "log").read_text(errors="replace"), exit_code=exit_code)
+        cases = (
+            ElementTree.parse(folder / "report.xml").iter("testcase") if os.path.exists(folder / "report.xml") else ()
+        )
+        passed = sum(not any(part.tag in ("failure", "error", "skipped") for part in case) for case in cases)
+    summary = step.stdout.strip().rpartition("\n")[2]
+    if exit_code == 0 and not passed:
+        return Judged("not-run", f"every test was skipped: {summary}", step)
+    return Judged("failed" if exit_code else "passed", summary, step)

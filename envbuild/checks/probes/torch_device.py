@@ -1,0 +1,57 @@
+"""Opens PyTorch's device, never another."""
+
+from __future__ import annotations
+
+import importlib
+import operator
+from typing import Any
+
+import torch
+
+from .outcomes import NoDevice, require
+
+
+class Device:
+    def __init__(self, framework: dict[str, Any], index: int = 0) -> None:
+        for module in framework.get("imports", ()):
+            importlib.import_module(module)
+        self.kind: str = framework["device"]
+        self.is_card = self.kind != "cpu"
+        self.name = f"{self.kind}:{index}" if self.is_card else "cpu"
+        self.module: Any = getattr(torch, self.kind, False)
+        if self.is_card:
+            require(self.module, f"torch {torch.__version__} has no device '{self.kind}'")
+            if not self.module.is_available():
+                raise NoDevice(f"torch.{self.kind}.is_available() is False")
+            self.module.set_device(index)
+        self._libraries = framework.get("tf32_switches", ())
+        self._switch_off_tf32()
+
+    def _switch_off_tf32(self) -> None:
+        """Its default differs between releases, and it costs three digits."""
+        for owner in (torch.backends, torch):
+            for switch in (f"{self.kind}.matmul", *self._libraries):
+                try:
+                    settings = operator.attrgetter(switch)(owner)
+                except AttributeError:
+                    continue
+                settings.allow_tf32 = False
+
+    @property
+    def count(self) -> int:
+        return int(self.module.device_count()) if self.is_card else 0
+
+    def tensor(self, values: Any) -> Any:
+        return self.holding(torch.tensor(values, dtype=torch.float32).to(self.name))
+
+    def holding(self, tensor: Any) -> Any:
+        require(tensor.device.type == self.kind, f"the work ran on {tensor.device}, not on {self.kind}")
+        return tensor
+
+    def synchronize(self) -> None:
+        if self.is_card:
+            self.module.synchronize()
+
+    def proof(self, data: dict[str, Any]) -> dict[str, Any]:
+        card = self.module.get_device_name(0) if self.is_card else None
+        return {**data, "device": self.name, "card": card}

@@ -1,0 +1,101 @@
+"""Runs a plan of steps in one container, under the probes' supervisor."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from envbuild.engine import containers
+from envbuild.engine.client import Engine
+from envbuild.engine.containers import Access, Job
+from envbuild.files import unique
+
+PROBES = Path(__file__).parent / "probes"
+FOLDER = "/.envbuild"
+LAUNCHER = f"{FOLDER}/launch.py"
+SURVEY = f"{FOLDER}/survey.sh"
+# How long an entrypoint may take to hand over to its arguments.
+_ENTRYPOINT_PATIENCE = 30
+_SLACK = 30
+
+Step = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class StepResult:
+    name: str
+    seconds: float = 0
+    stdout: str = ""
+    stderr: str = ""
+    exit_code: int | None = None
+    timed_out: bool = False
+    data: dict[str, Any] | None = None
+    error: str | None = None
+    kind: str | None = None
+
+    @property
+    def output(self) -> str:
+        return self.stdout + self.stderr
+
+
+@dataclass(frozen=True)
+class PlanResult:
+    steps: dict[str, StepResult] = field(default_factory=dict)
+    # Why steps are missing, if the container ended early or never began.
+    trouble: str = ""
+    container_started: bool = True
+    passed_entrypoint: bool = False
+
+
+@cache
+def probe_files() -> dict[str, bytes]:
+    files = {f"{FOLDER}/envbuild_probes/{path.name}": path.read_bytes() for path in PROBES.glob("*.py")}
+    return files | {LAUNCHER: (PROBES / "launch.py").read_bytes(), SURVEY: (PROBES / "survey.sh").read_bytes()}
+
+
+def run_steps(
+    engine: Engine,
+    image: str,
+    python: str,
+    steps: Sequence[Step],
+    access: Access,
+    *,
+    entrypoint: bool = False,
+    user: str | None = None,
+) -> PlanResult:
+    """With `entrypoint`, through the image's own, unless that turns out to swallow its arguments."""
+    token = f"envbuild-{unique()}"
+    plan = json.dumps({"token": token, "steps": steps}).encode()
+    job = Job(
+        image,
+        [python, "-B", LAUNCHER, "supervisor", f"{FOLDER}/plan.json"],
+        timeout=sum(step["timeout"] for step in steps) + _ENTRYPOINT_PATIENCE + _SLACK,
+        access=access,
+        files={**probe_files(), f"{FOLDER}/plan.json": plan},
+        through_entrypoint=entrypoint,
+        user=user,
+        sign_of_life=(token, _ENTRYPOINT_PATIENCE) if entrypoint else None,
+    )
+    outcome = containers.run(engine, job)
+    passed_entrypoint = entrypoint and token not in outcome.output
+    if passed_entrypoint:
+        outcome = containers.run(engine, replace(job, through_entrypoint=False, sign_of_life=None))
+    lines = outcome.output.split("\n")
+    results = [_parse(line.removeprefix(token)) for line in lines if line.startswith(token)]
+    rest = "\n".join(line for line in lines if line.strip() and not line.startswith(token))[-4000:]
+    ending = "was stopped at its deadline" if outcome.timed_out else f"ended with status {outcome.exit_code}"
+    return PlanResult(
+        {result.name: result for result in results if result and result.name},
+        rest if outcome.exit_code is None else f"the container {ending}. {rest}".strip(),
+        container_started=outcome.exit_code is not None,
+        passed_entrypoint=passed_entrypoint,
+    )
+
+
+def _parse(text: str) -> StepResult | None:
+    try:
+        return StepResult(**json.loads(text))
+    except (ValueError, TypeError):
+        return None

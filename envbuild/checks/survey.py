@@ -1,0 +1,114 @@
+"""Looks inside an image, with no device: its OS packages, its Pythons, and what they hold."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from envbuild.checks.readers import read_version
+from envbuild.checks.steps import SURVEY, PlanResult, Step, probe_files, run_steps
+from envbuild.engine import containers
+from envbuild.engine.client import Engine
+from envbuild.engine.containers import Access, Job
+from envbuild.errors import Refused, Unavailable
+from envbuild.model import versions
+from envbuild.model.manifest import Inventory
+from envbuild.model.names import package_name
+from envbuild.model.stack import Toolchain
+
+_TIMEOUT = 900
+
+
+@dataclass
+class Survey:
+    os: str | None = None
+    # The native architecture, where there is apt.
+    apt: str | None = None
+    system: dict[str, str] = field(default_factory=dict)
+    # Path, version and package names.
+    pythons: list[tuple[str, str, set[str]]] = field(default_factory=list)
+
+    @classmethod
+    def parse(cls, text: str) -> "Survey":
+        survey = cls()
+        rows = [line.split("\t") for line in text.splitlines()]
+        survey.apt = next((row[1] for row in rows if row[0] == "apt"), None)
+        for row in rows:
+            match row:
+                case ["os", name]:
+                    survey.os = name
+                case ["installed", name, version, architecture]:
+                    foreign = survey.apt and architecture not in ("all", survey.apt)
+                    survey.system[f"{name}:{architecture}" if foreign else name] = version
+                case ["python", path, version, packages] if versions.matches(version, ">=3.8"):
+                    survey.pythons.append((path, version, set(map(package_name, packages.split()))))
+        return survey
+
+    def python(self, wanted: str | None, valued: Collection[str]) -> str | None:
+        """The path of the first fitting interpreter; one that has any of the `valued` packages goes first."""
+        fitting = [
+            (path, packages)
+            for path, version, packages in self.pythons
+            if not wanted or (path == wanted if wanted.startswith("/") else versions.is_within(version, wanted))
+        ]
+        ranked = sorted(fitting, key=lambda python: python[1].isdisjoint(map(package_name, valued)))
+        return ranked[0][0] if ranked else None
+
+
+def survey_text(engine: Engine, image: str, python: str | None = None) -> str:
+    """Empty for an image with no shell."""
+    named = [python] if python and python.startswith("/") else []
+    command = ["/bin/sh", SURVEY, "pythons", *named]
+    outcome = containers.run(engine, Job(image, command, _TIMEOUT, Access(), {SURVEY: probe_files()[SURVEY]}, user="0"))
+    if "exec format error" in outcome.output.lower():
+        message = f"The engine ({engine.platform}) cannot run this image's platform."
+        raise Unavailable("platform", message, "Use an engine of that platform (DOCKER_HOST), or set up QEMU's binfmt.")
+    if outcome.exit_code is None and "/bin/sh" not in outcome.output:
+        raise Unavailable("engine", f"A container of {image} did not start. {outcome.output}", "Run `envbuild doctor`.")
+    return outcome.output if outcome.exit_code == 0 else ""
+
+
+def inventory_steps(toolchain: Toolchain | None, timeout: float = _TIMEOUT, *, thorough: bool = False) -> list[Step]:
+    return [
+        {"name": "/system", "run": f"sh {SURVEY}", "timeout": timeout},
+        {"name": "/packages", "probe": "inventory:installed", "given": {"thorough": thorough}, "timeout": timeout},
+        *sdk_steps(toolchain, timeout),
+    ]
+
+
+def sdk_steps(toolchain: Toolchain | None, timeout: float) -> list[Step]:
+    readers = toolchain.version if toolchain else []
+    return [{"name": f"/sdk/{index}", "run": reader.run, "timeout": timeout} for index, reader in enumerate(readers)]
+
+
+def read_sdk(toolchain: Toolchain | None, plan: PlanResult) -> str | None:
+    readers = toolchain.version if toolchain else []
+    results = [plan.steps.get(f"/sdk/{index}") for index in range(len(readers))]
+    return read_version(readers, (result.stdout if result else "" for result in results))
+
+
+def read_inventory(plan: PlanResult, python: str, toolchain: Toolchain | None) -> Inventory:
+    packages = _data(plan, "/packages")
+    survey = Survey.parse(plan.steps["/system"].stdout)
+    return Inventory(os=survey.os, system=survey.system, interpreter=python, sdk=read_sdk(toolchain, plan), **packages)
+
+
+def take_inventory(
+    engine: Engine, image: str, python: str, toolchain: Toolchain | None, *, thorough: bool = False
+) -> Inventory:
+    plan = run_steps(engine, image, python, inventory_steps(toolchain, thorough=thorough), Access(), user="0")
+    return read_inventory(plan, python, toolchain)
+
+
+def describe_python(engine: Engine, image: str, python: str) -> dict[str, Any]:
+    steps: Sequence[Step] = [{"name": "/python", "probe": "inventory:for_resolving", "timeout": _TIMEOUT}]
+    return _data(run_steps(engine, image, python, steps, Access(), user="0"), "/python")
+
+
+def _data(plan: PlanResult, name: str) -> dict[str, Any]:
+    step = plan.steps.get(name)
+    if not step or step.data is None:
+        why = (step.error or step.output[-500:] or "it did not answer in time") if step else plan.trouble
+        raise Refused(
+            "no-inventory", f"The image's Python cannot list its packages: {why}", "Check `python` and `env`."
+        )
+    return step.data

@@ -1,0 +1,1 @@
+"""Arguments and printing. Workflows are imported inside commands, to keep start-up short."""

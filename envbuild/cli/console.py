@@ -1,0 +1,66 @@
+"""Progress on stderr: bars on a terminal, plain lines anywhere else."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from envbuild.cli.output import harmless, has_colour
+from envbuild.errors import redact
+from envbuild.progress import Advance, Progress
+
+if TYPE_CHECKING:
+    import rich.progress
+
+
+class Console(Progress):
+    def __init__(self) -> None:
+        super().__init__()
+        self._draws = sys.stderr.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb"
+        self._bars: rich.progress.Progress | None = None
+        self._mutex = threading.Lock()
+
+    def say(self, message: str) -> None:
+        line = harmless(redact(message))
+        with self._mutex:
+            if self._bars:
+                self._bars.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
+            else:
+                print(line, file=sys.stderr, flush=True)
+
+    @contextmanager
+    def task(self, title: str, total_bytes: int | None = None) -> Iterator[Advance]:
+        if not self._draws:
+            with super().task(title, total_bytes) as advance:
+                yield advance
+            return
+        with self._mutex:
+            bars = self._bars = self._bars or _start_bars()
+        task = bars.add_task(harmless(redact(title)), total=total_bytes)
+        try:
+            yield lambda count: bars.advance(task, count)
+        finally:
+            bars.remove_task(task)
+
+    def close(self) -> None:
+        if self._bars:
+            self._bars.stop()
+            self._bars = None
+
+
+def _start_bars() -> "rich.progress.Progress":
+    from rich import console, progress
+
+    bars = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        console=console.Console(stderr=True, no_color=not has_colour(sys.stderr)),
+        transient=True,
+        redirect_stdout=False,
+    )
+    bars.start()
+    return bars

@@ -1,0 +1,121 @@
+"""capture, list, show and diff."""
+
+import json as json_module
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from envbuild.cli import views
+from envbuild.cli.app import Json, Ref, app, example, open_session
+from envbuild.cli.output import Reply, Table
+from envbuild.errors import BadInput
+
+if TYPE_CHECKING:
+    from envbuild.workflows.records import Record
+
+
+def record_reply(record: "Record") -> Reply:
+    manifest, inventory, base = record.manifest, record.manifest.inventory, record.manifest.annotations.base
+    data = record.as_json()
+    facts = {
+        "id": manifest.id,
+        "image": manifest.image,
+        "created": views.moment(manifest.annotations.created),
+        "base": base and base.image,
+        "system": f"{inventory.os or 'unknown'}, {manifest.platform}, {len(inventory.system)} packages",
+        "python": inventory.python,
+        "sdk": inventory.sdk,
+        "deps ignored": ", ".join(data["deps_ignored"]),
+        "channels": ", ".join(record.channels),
+        "standing": record.standing,
+    }
+    evidence = [
+        (
+            views.moment(one.time),
+            one.host.name,
+            one.host.driver,
+            one.host.model,
+            " ".join(f"{r.name}:{r.status}" for r in one.checks),
+        )
+        for one in record.evidence
+    ]
+    text: list[str | Table] = [
+        "\n".join(f"{name + ':':<14}{value}" for name, value in facts.items() if value),
+        Table(("package", "version"), sorted(inventory.packages.items())),
+        Table(("tested (UTC)", "host", "driver", "card", "results"), evidence),
+    ]
+    return Reply(data, text)
+
+
+@app.command(epilog=example("envbuild capture train:handmade --stack musa"))
+def capture(
+    image: Annotated[str, Argument(metavar="IMAGE", help="An image on the engine, or in a registry.")],
+    stack: Annotated[str | None, Option(metavar="NAME", help="Default: guessed from the image's packages.")] = None,
+    python: Annotated[str | None, Option(metavar="PATH", help="Default: the one that has the framework.")] = None,
+    json: Json = False,
+) -> Reply:
+    """Record an image made elsewhere as a manifest."""
+    from envbuild.workflows import capture as workflow
+    from envbuild.workflows.records import describe
+
+    session = open_session()
+    return record_reply(describe(session, [workflow.capture(session, image, stack, python)])[0])
+
+
+@app.command("list", epilog=example("envbuild list"))
+def list_records(json: Json = False) -> Reply:
+    """List the manifests on record, oldest first, and the channels that use them."""
+    from envbuild.workflows.records import describe
+
+    session = open_session()
+    records = [record.summary() for record in describe(session, session.ledger.manifests())]
+    rows = [
+        (
+            one["id"][:12],
+            f"{one['name']}@{one['cell']}",
+            views.moment(one["created"]),
+            one["standing"],
+            ", ".join(one["channels"]),
+        )
+        for one in records
+    ]
+    table = Table(("manifest", "cell", "created (UTC)", "standing", "channels"), rows)
+    text = table if rows else "Nothing is on record yet. `envbuild render` and `envbuild capture` make records."
+    return Reply({"manifests": records, "channels": session.ledger.channels()}, [text])
+
+
+@app.command(epilog=example("envbuild show train:prod", "envbuild show train:prod~1 --format cyclonedx"))
+def show(
+    ref: Ref,
+    form: Annotated[str | None, Option("--format", metavar="NAME", help="cyclonedx or requirements.")] = None,
+    json: Json = False,
+) -> Reply:
+    """Show a manifest and its evidence."""
+    from envbuild.workflows import records, refs, sbom
+
+    writers = {"cyclonedx": sbom.as_cyclonedx, "requirements": sbom.as_requirements}
+    if form and form not in writers:
+        raise BadInput("usage", f"There is no format '{form}'.", f"Use one of: {', '.join(writers)}.")
+    session = open_session()
+    record = records.describe(session, [refs.resolve(session, ref)])[0]
+    if not form:
+        return record_reply(record)
+    text = writers[form](record.manifest)
+    return Reply(record.as_json() | {form: json_module.loads(text) if form == "cyclonedx" else text}, [text.rstrip()])
+
+
+@app.command(epilog=example("envbuild diff train:prod~1 train:prod"))
+def diff(
+    old: Annotated[str, Argument(metavar="REF", help="The earlier environment.")],
+    new: Annotated[str, Argument(metavar="REF", help="The later one.")],
+    json: Json = False,
+) -> Reply:
+    """Show what differs between two environments."""
+    from envbuild.workflows.refs import resolve
+    from envbuild.workflows.release import difference
+
+    session = open_session()
+    before, after = resolve(session, old), resolve(session, new)
+    changes = difference(session, before, after)
+    data = {"old": before.id, "new": after.id, "changes": [change.as_json() for change in changes]}
+    return Reply(data, [views.changes_table(changes) if changes else "No difference."])

@@ -1,0 +1,182 @@
+"""promote, rollback, history, verify, push, export and import."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from envbuild.cli import views
+from envbuild.cli.app import Channel, Devices, DryRun, Json, Ref, Runtime, app, example, open_session
+from envbuild.cli.output import Reply, Table
+from envbuild.cli.record_commands import record_reply
+from envbuild.errors import BadInput, Refused
+
+if TYPE_CHECKING:
+    from envbuild.workflows.release import Moved
+
+Reason = Annotated[str, Option(metavar="TEXT", help="Why; the history shows it.", show_default=False)]
+Expect = Annotated[str | None, Option(metavar="REF", help="Refuse unless this is what is live.")]
+Driver = Annotated[
+    str | None, Option(metavar="VERSION", help="The driver it must have passed on; default: this host's.")
+]
+_NOT_RESTORED = "Not restored: the host's driver, volumes, and containers that are running. Restart those yourself."
+
+
+def _moved(moved: "Moved", dry_run: bool, *closing: str) -> Reply:
+    release, verb = moved.release, "would be" if dry_run else "is now"
+    headline = (
+        f"{moved.channel} {verb} {moved.manifest.label}, as release {release.number}."
+        if release
+        else (
+            f"{moved.manifest.label} is live on {moved.channel} already; "
+            + ("nothing to do." if dry_run else "the tag names it.")
+        )
+    )
+    data = {
+        "channel": moved.channel,
+        "manifest": moved.manifest.id,
+        "previous": moved.previous and moved.previous.id,
+        "release": release and release.as_json(),
+        "dry_run": dry_run,
+        "changes": [change.as_json() for change in moved.changes],
+        "notes": closing,
+    }
+    return Reply(data, [views.changes_table(moved.changes), "\n".join([headline, *closing])])
+
+
+@app.command(epilog=example('envbuild promote sdk5.2-torch2.11-torch_musa2.11.0.post1 train:prod --reason "CHG-1042"'))
+def promote(
+    ref: Ref,
+    channel: Channel,
+    reason: Reason = "",
+    force: Annotated[bool, Option("--force", help="Go on without passing evidence. Needs --reason.")] = False,
+    expect: Expect = None,
+    driver: Driver = None,
+    dry_run: DryRun = False,
+    runtime: Runtime = None,
+    devices: Devices = "all",
+    json: Json = False,
+) -> Reply:
+    """Make a proven environment a channel's live release."""
+    from envbuild.workflows import release
+
+    request = release.Request(reason, expect, driver, runtime, devices, dry_run)
+    return _moved(release.promote(open_session(), ref, channel, request, force=force), dry_run)
+
+
+@app.command(epilog=example('envbuild rollback train:prod --reason "loss is NaN since 02:10"'))
+def rollback(
+    channel: Channel,
+    to: Annotated[str | None, Option(metavar="REF", help="An earlier release; default: the parent.")] = None,
+    reason: Reason = "",
+    expect: Expect = None,
+    driver: Driver = None,
+    dry_run: DryRun = False,
+    runtime: Runtime = None,
+    devices: Devices = "all",
+    json: Json = False,
+) -> Reply:
+    """Put a channel back to the stored image of an earlier release."""
+    from envbuild.workflows import release
+
+    request = release.Request(reason, expect, driver, runtime, devices, dry_run)
+    return _moved(release.rollback(open_session(), channel, to, request), dry_run, _NOT_RESTORED)
+
+
+@app.command(epilog=example("envbuild history train:prod"))
+def history(channel: Channel, json: Json = False) -> Reply:
+    """Show who released what, when and why."""
+    from envbuild.workflows import release
+
+    releases, fork = release.history(open_session(), channel)
+    rows = [
+        (
+            one.number,
+            views.moment(one.time),
+            one.user,
+            one.action + " (forced)" * one.forced,
+            manifest.label if manifest else one.manifest[:12],
+            one.parent,
+            one.reason,
+        )
+        for one, manifest in releases
+    ]
+    table = Table(("release", "time (UTC)", "who", "action", "manifest", "parent", "reason"), rows)
+    return Reply({"channel": channel, "releases": [one.as_json() for one, _ in releases]}, [table], fork)
+
+
+@app.command(epilog=example("envbuild verify train:prod"))
+def verify(ref: Ref, json: Json = False) -> Reply:
+    """Check an image against its manifest, its copies, and a channel's tag and rollback target."""
+    from envbuild.workflows import verify as workflow
+
+    manifest, findings = workflow.verify(open_session(), ref)
+    failed = [finding for finding in findings if finding.status == "failed"]
+    error = (
+        Refused("verify-failed", "; ".join(one.message for one in failed) + ".", failed[0].remedy) if failed else None
+    )
+    return Reply({"manifest": manifest.id, "findings": list(map(vars, findings))}, views.findings_text(findings), error)
+
+
+@app.command(epilog=example("envbuild push 3f2a9c registry.example.com/ml/train"))
+def push(
+    ref: Ref,
+    repository: Annotated[str, Argument(metavar="REPOSITORY", help="With its registry's host, and no tag.")],
+    json: Json = False,
+) -> Reply:
+    """Send image, manifest and evidence to a registry, under a permanent tag."""
+    from envbuild.workflows import transfer
+
+    manifest, tag, pinned = transfer.push(open_session(), ref, repository)
+    return Reply(
+        {"manifest": manifest.id, "ref": str(tag), "pinned": str(pinned)}, [f"ref:    {tag}\npinned: {pinned}"]
+    )
+
+
+@app.command(
+    epilog=example(
+        "envbuild export train:prod -o train.envbuild", "envbuild export --inputs envbuild.yaml -o inputs.envbuild"
+    )
+)
+def export(
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write.")],
+    ref: Annotated[
+        str | None, Argument(metavar="[REF]", help="For a channel, its history and rollback target too.")
+    ] = None,
+    evidence_only: Annotated[bool, Option("--evidence-only", help="Results, and no image.")] = False,
+    inputs: Annotated[Path | None, Option(metavar="MATRIX", help="Add what an offline rebuild needs.")] = None,
+    json: Json = False,
+) -> Reply:
+    """Write one checksummed file for a host with no network."""
+    from envbuild.workflows import transfer
+
+    if not ref and not inputs:
+        raise BadInput("usage", "There is nothing to export.", "Give a REF, --inputs MATRIX, or both.")
+    bundle = transfer.export(open_session(), ref, output, evidence_only=evidence_only, inputs=inputs)
+    ids, size = [manifest["id"] for manifest in bundle.manifests], output.stat().st_size
+    contents = f"{len(ids)} manifests, {len(bundle.copies)} images, {len(bundle.evidence)} evidence records"
+    return Reply(
+        {"file": str(output), "size": size, "manifests": ids}, [f"Wrote {output} ({views.size(size)}): {contents}."]
+    )
+
+
+@app.command("import", epilog=example("envbuild import train.envbuild"))
+def import_file(file: Annotated[Path, Argument(metavar="FILE", help="An export.")], json: Json = False) -> Reply:
+    """Merge an export into this host's records and engine."""
+    from envbuild.workflows import records, transfer
+
+    session = open_session()
+    imported = transfer.import_bundle(session, file)
+    bundle = imported.bundle
+    first = [record_reply(record) for record in records.describe(session, imported.manifests[:1])]
+    lines = [f"Imported {manifest.label}." for manifest in imported.manifests[:1]]
+    lines.append(
+        f"It held {len(bundle.copies)} images, {len(bundle.blobs)} files and {len(bundle.evidence)} evidence records."
+    )
+    if bundle.channel and not imported.error:
+        lines.append(f"{bundle.channel} has its history here.")
+    data = dict(first[0].data if first else {}) | {
+        "manifests": [one.id for one in imported.manifests],
+        "channel": bundle.channel,
+    }
+    return Reply(data, ["\n".join(lines)], imported.error)

@@ -1,0 +1,1 @@
+"""Reads text and YAML as people type them, and says where they are wrong."""

@@ -1,0 +1,121 @@
+"""Builds with the docker CLI, since the SDK has no BuildKit."""
+
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from envbuild import tasks
+from envbuild.engine.client import Engine
+from envbuild.errors import Refused, Unavailable, disk_full
+
+_once = tasks.Once()
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    builder: str | None = None
+    cache_from: Sequence[str] = ()
+    cache_to: Sequence[str] = ()
+
+    def for_cell(self, cell: str) -> "BuildOptions":
+        """Cells that export to one cache would overwrite each other."""
+        caches = (tuple(cache.replace("{cell}", cell) for cache in side) for side in (self.cache_from, self.cache_to))
+        return BuildOptions(self.builder, *caches)
+
+
+def _environment(engine: Engine) -> dict[str, str]:
+    kept = {name: value for name, value in engine.env.items() if name not in ("SOURCE_DATE_EPOCH", "BUILDX_BUILDER")}
+    # Attestations wrap the image in an index, whose children a registry's clean-up deletes.
+    return kept | {"DOCKER_BUILDKIT": "1", "BUILDX_NO_DEFAULT_ATTESTATIONS": "1", "BUILDX_GIT_INFO": "0"}
+
+
+def docker_programs() -> list[str]:
+    found = (shutil.which("docker", path=folder) for folder in os.get_exec_path())
+    programs = list(dict.fromkeys(filter(None, found)))
+    if not programs:
+        raise Unavailable("no-docker-cli", "There is no docker command on PATH.", "Install the Docker CLI.")
+    return programs
+
+
+def buildkit_program(engine: Engine, *, buildx: bool = False) -> str:
+    """The first docker on PATH that can use BuildKit. From version 23 that takes the buildx plugin."""
+
+    def find() -> str:
+        version = engine.info["ServerVersion"]
+        if tuple(int(part) for part in version.split(".")[:2] if part.isdigit())[:1] in [(n,) for n in range(1, 20)]:
+            message = f"Docker {version} has no BuildKit that can mount files into a step."
+            raise Unavailable("no-buildkit", message, "Upgrade the engine to 20.10 or later.")
+        for program in docker_programs():
+            command = [program, *(["buildx"] if buildx else []), "build", "--help"]
+            answer = subprocess.run(command, env=_environment(engine), capture_output=True, text=True, check=False)
+            if "--secret" in answer.stdout:
+                return program
+        message = "No docker command on PATH can build with " + ("buildx." if buildx else "BuildKit.")
+        raise Unavailable("no-buildkit", message, "Install the buildx plugin (docker-buildx or docker-buildx-plugin).")
+
+    return _once.do((engine.endpoint, buildx), find)
+
+
+def build(
+    engine: Engine,
+    dockerfile: Path,
+    context: Path,
+    tag: str,
+    *,
+    platform: str,
+    arguments: Mapping[str, str],
+    log: Path,
+    options: BuildOptions,
+) -> None:
+    buildx = options != BuildOptions()
+    command = [buildkit_program(engine, buildx=buildx), *(["buildx", "build", "--load"] if buildx else ["build"])]
+    command += [f"--builder={options.builder}"] if options.builder else []
+    command += [f"--cache-from={cache}" for cache in options.cache_from]
+    command += [f"--cache-to={cache}" for cache in options.cache_to]
+    command += [f"--build-arg={name}={value}" for name, value in arguments.items()]
+    command += ["--network=none", "--progress=plain", f"--platform={platform}", f"--tag={tag}"]
+    command += [f"--file={dockerfile.absolute()}", str(context.absolute())]
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("ab") as stream:
+        start = stream.tell()
+        exit_code = run_to_end(command, _environment(engine), stream)
+    if exit_code:
+        output = log.read_bytes()[start:].decode(errors="replace")
+        if "no space left on device" in output.lower():
+            raise disk_full(f"the build on {engine.endpoint}")
+        with engine.talking():
+            engine.api.ping()
+        raise Refused(
+            "build-failed", f"The build failed:\n{_essence(output)}", f"Correct the step that failed. Log: {log}"
+        )
+
+
+def run_to_end(command: Sequence[str], env: Mapping[str, str], output: IO[bytes], timeout: float | None = None) -> int:
+    """Run a program on the host. Its whole process group is killed: the 20.10 CLI ignores SIGTERM and tags on."""
+    process = subprocess.Popen(
+        command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+    )
+
+    def kill() -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+    try:
+        with tasks.stoppable(kill):
+            return process.wait(timeout)
+    finally:
+        kill()
+        process.wait()
+
+
+def _essence(output: str) -> str:
+    """BuildKit repeats the failed step and its last output between two rules."""
+    parts = output.split("\n------\n")
+    lines = (parts[1] if len(parts) > 2 else output).strip().splitlines()
+    return "\n".join(f"  {line[:300]}" for line in lines[-12:])

@@ -1,0 +1,196 @@
+"""One Docker engine: its facts and its images."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import docker
+import docker.errors
+import requests
+import urllib3
+
+from envbuild.engine.endpoint import connect
+from envbuild.errors import EnvbuildError, Refused, Unavailable, disk_full
+from envbuild.model.manifest import Content
+from envbuild.model.names import ImageName
+from envbuild.tasks import stop_if_interrupted
+
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "loongarch64": "loong64"}
+_ABSENT = ("not found", "manifest unknown", "no matching manifest", "does not match the specified platform")
+
+
+@dataclass(frozen=True)
+class Image:
+    id: str
+    content: Content
+    size: int
+    repo_digests: list[str]
+
+
+class EngineRefusal(Unavailable):
+    """The engine answered, with an error."""
+
+
+class Engine:
+    def __init__(self, name: str | None = None) -> None:
+        """`name` is a URL or a context; without it, the engine that the docker CLI would use."""
+        self.env = dict(os.environ)
+        if name:
+            self.env = {key: value for key, value in self.env.items() if key not in ("DOCKER_HOST", "DOCKER_CONTEXT")}
+            self.env["DOCKER_HOST" if "://" in name else "DOCKER_CONTEXT"] = name
+        self.endpoint = name or "the default Docker engine"
+        with self.talking():
+            self.endpoint, options = connect(self.env)
+            self.api = docker.APIClient(**options, version="auto", timeout=3600, max_pool_size=32)
+
+    @contextmanager
+    def talking(self) -> Iterator[None]:
+        """Turns the SDK's several families of exceptions into envbuild's."""
+        try:
+            yield
+        except docker.errors.APIError as error:
+            raise self._refusal(str(error.explanation or error)) from None
+        except (docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            stop_if_interrupted()
+            hint = "Start Docker, or point DOCKER_HOST at an engine that runs."
+            if "Permission denied" in str(error):
+                hint = "Join the docker group, or run as root."
+            raise Unavailable("no-engine", f"No answer from the engine at {self.endpoint}: {error}", hint) from None
+
+    def _refusal(self, explanation: str) -> Unavailable:
+        if "no space left" in explanation.lower():
+            return disk_full(f"the engine at {self.endpoint}")
+        return EngineRefusal("engine", f"The engine said: {explanation}", "`envbuild doctor` checks the engine.")
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        with self.talking():
+            info: dict[str, Any] = self.api.info()
+            if "BuildahVersion" in info or any(
+                "podman" in part.get("Name", "").lower() for part in self.api.version().get("Components") or []
+            ):
+                message = f"{self.endpoint} is Podman, whose Docker socket ignores the runtime that is asked for."
+                raise Unavailable("podman", message, "Use a Docker engine, 20.10 or later.")
+        return info
+
+    @property
+    def name(self) -> str:
+        return str(self.info.get("Name") or self.endpoint)
+
+    @property
+    def platform(self) -> str:
+        machine = self.info["Architecture"]
+        return f"{self.info['OSType']}/{_ARCHITECTURES.get(machine, machine)}"
+
+    @property
+    def runtimes(self) -> list[str]:
+        return sorted(self.info.get("Runtimes") or ())
+
+    @property
+    def plain_runtime(self) -> str | None:
+        """A vendor's runtime is often the default, and would put the host's driver into what we look at."""
+        return "runc" if "runc" in self.runtimes else None
+
+    @property
+    def has_containerd_store(self) -> bool:
+        return "io.containerd.snapshotter" in str(self.info.get("DriverStatus"))
+
+    @property
+    def is_local(self) -> bool:
+        return self.endpoint.startswith("unix:")
+
+    def inspect(self, reference: str) -> Image | None:
+        with self.talking():
+            try:
+                data = self.api.inspect_image(reference)
+            except docker.errors.NotFound:
+                return None
+        content = Content.of(data["Os"], data["Architecture"], data["RootFS"].get("Layers") or [], data.get("Config"))
+        return Image(data["Id"], content, data.get("Size") or 0, data.get("RepoDigests") or [])
+
+    def holding(self, reference: str, content_id: str) -> Image | None:
+        """The image of that name, if it has that content."""
+        image = self.inspect(reference)
+        return image if image and image.content.id == content_id else None
+
+    def tag(self, image: str, reference: str) -> None:
+        name = ImageName.parse(reference)
+        with self.talking():
+            self.api.tag(image, name.repository, name.tag, force=True)
+
+    def untag(self, reference: str) -> bool:
+        """False if the tag is not there, or a container still needs it."""
+        with self.talking():
+            try:
+                self.api.remove_image(reference)
+            except docker.errors.APIError as error:
+                if error.status_code not in (404, 409):
+                    raise
+                return False
+        return True
+
+    def tags(self) -> set[str]:
+        with self.talking():
+            return {tag for image in self.api.images() for tag in image.get("RepoTags") or ()}
+
+    def is_published(self, name: ImageName) -> bool:
+        try:
+            with self.talking():
+                self.api.inspect_distribution(str(name))
+        except EngineRefusal:
+            return False
+        return True
+
+    def pull(self, name: ImageName, platform: str | None = None) -> str | None:
+        """Returns the digest that the registry gave."""
+        try:
+            with self.talking():
+                wanted = name.digest or name.tag or "latest"
+                events = self._follow(self.api.pull(name.repository, wanted, True, decode=True, platform=platform))
+        except EngineRefusal as error:
+            message = f"Cannot pull {name}. {error.message}"
+            if any(sign in error.message.lower() for sign in _ABSENT):
+                raise Refused("no-image", message, "Check the name, or load the image from a copy.") from None
+            hint = "Check the network and `docker login`, use --mirror, or load the image with `docker load`."
+            raise Unavailable("no-registry", message, hint) from None
+        statuses = (event.get("status", "") for event in events)
+        return next((status.removeprefix("Digest: ") for status in statuses if status.startswith("Digest: ")), None)
+
+    def push(self, name: ImageName) -> None:
+        try:
+            with self.talking():
+                self._follow(self.api.push(name.repository, name.tag, stream=True, decode=True))
+        except EngineRefusal as error:
+            hint = f"Check the network and `docker login {name.registry}`."
+            raise Unavailable("no-registry", f"Cannot push {name}. {error.message}", hint) from None
+
+    def save(self, reference: str) -> Iterator[bytes]:
+        with self.talking():
+            yield from self.api.get_image(reference, chunk_size=1 << 20)
+
+    def load(self, archive: Iterable[bytes]) -> None:
+        with self.talking():
+            self._follow(self.api.load_image(archive, quiet=True))
+
+    def _follow(self, events: Any) -> list[dict[str, Any]]:
+        """A failure arrives inside a stream that began with 200."""
+        kept = []
+        for event in events:
+            stop_if_interrupted()
+            if "errorDetail" in event or "error" in event:
+                raise self._refusal(event.get("errorDetail", {}).get("message") or event.get("error", ""))
+            if not event.get("progressDetail"):
+                kept.append(event)
+        return kept
+
+    @contextmanager
+    def temporary_tag(self, reference: str) -> Iterator[str]:
+        try:
+            yield reference
+        finally:
+            # `gc` removes what is left.
+            with suppress(EnvbuildError):
+                self.untag(reference)

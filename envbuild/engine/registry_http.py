@@ -1,0 +1,119 @@
+"""Requests to one repository of a registry, with the credentials and certificates that Docker would use."""
+
+import base64
+import ipaddress
+import os
+import re
+import ssl
+from pathlib import Path
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+
+import docker.auth
+import docker.errors
+import requests
+from requests.adapters import HTTPAdapter, Retry
+
+from envbuild.errors import Unavailable
+from envbuild.resources import ca_bundle
+
+
+class _TrustingAdapter(HTTPAdapter):
+    def __init__(self, context: ssl.SSLContext) -> None:
+        self._context = context
+        super().__init__(max_retries=Retry(2, backoff_factor=0.2, status_forcelist=(502, 503, 504), other=0))
+
+    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
+        host, options = super().build_connection_pool_key_attributes(request, True, cert)
+        return host, {**options, "ssl_context": self._context}
+
+
+class RegistryHttp:
+    def __init__(self, registry: str, path: str) -> None:
+        self.registry = registry
+        self._base = f"https://{'registry-1.docker.io' if registry == 'docker.io' else registry}/v2/{path}/"
+        self._authorization: str | None = None
+        self._session = requests.Session()
+        self._session.mount("https://", _TrustingAdapter(self._tls_context()))
+
+    def _tls_context(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(cafile=ca_bundle() or requests.certs.where())  # type: ignore[attr-defined]
+        for folder in (Path("/etc/docker"), Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")):
+            for authority in (folder / "certs.d" / self.registry).glob("*.crt"):
+                context.load_verify_locations(authority)
+            for certificate in (folder / "certs.d" / self.registry).glob("*.cert"):
+                context.load_cert_chain(certificate, certificate.with_suffix(".key"))
+        return context
+
+    def _may_use_http(self) -> bool:
+        host = urlsplit(self._base).hostname or ""
+        if host == "localhost" or self.registry in os.environ.get("ENVBUILD_INSECURE_REGISTRIES", "").split(","):
+            return True
+        try:
+            return ipaddress.ip_address(host).is_loopback
+        except ValueError:
+            return False
+
+    def request(
+        self, method: str, path: str, headers: dict[str, str] | None = None, data: bytes | None = None
+    ) -> requests.Response | None:
+        """None for 404."""
+        try:
+            response = self._send(method, path, headers or {}, data)
+            if response.status_code == 401:
+                self._authorization = self._answer(response.headers.get("WWW-Authenticate", ""))
+                response = self._send(method, path, headers or {}, data)
+        except requests.RequestException as error:
+            hint = (
+                f"Check the network. A private CA goes in /etc/docker/certs.d/{self.registry}/ca.crt; "
+                "a registry with no TLS goes in ENVBUILD_INSECURE_REGISTRIES."
+            )
+            raise Unavailable("no-registry", f"Cannot reach the registry {self.registry}: {error}", hint) from None
+        if response.status_code in (401, 403):
+            message = f"The registry {self.registry} refused the request ({response.status_code})."
+            raise Unavailable("registry-denied", message, f"Run `docker login {self.registry}`, and check your rights.")
+        if not response.ok and response.status_code != 404:
+            message = f"The registry {self.registry} answered {response.status_code}: {response.text[:300].strip()}"
+            raise Unavailable("registry-error", message, "Check the registry's log and its rules for tags.")
+        return response if response.ok else None
+
+    def _send(self, method: str, path: str, headers: dict[str, str], data: bytes | None) -> requests.Response:
+        url = urljoin(self._base, path)
+
+        def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
+            if self._authorization and urlsplit(url).netloc == urlsplit(self._base).netloc:
+                request.headers["Authorization"] = self._authorization
+            return request
+
+        try:
+            return self._session.request(method, url, headers=headers, data=data, auth=authorize, timeout=(10, 60))
+        except requests.exceptions.SSLError as error:
+            if "CERTIFICATE" in str(error) or not (self._base.startswith("https") and self._may_use_http()):
+                raise
+        except requests.ConnectionError:
+            if not (self._base.startswith("https") and self._may_use_http()):
+                raise
+        self._base = self._base.replace("https", "http", 1)
+        return self._send(method, path, headers, data)
+
+    def _answer(self, challenge: str) -> str | None:
+        try:
+            login = docker.auth.load_config().resolve_authconfig(self.registry) or {}
+        except docker.errors.DockerException as error:
+            message = f"Docker's credential helper failed for {self.registry}: {error}"
+            raise Unavailable(
+                "registry-denied", message, "Repair it, or remove it from Docker's config.json."
+            ) from None
+        login = {key.lower(): value for key, value in login.items()}
+        user = (login["username"], login.get("password", "")) if login.get("username") else None
+        if not challenge.lower().startswith("bearer"):
+            return user and f"Basic {base64.b64encode(':'.join(user).encode()).decode()}"
+        asked = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
+        realm = asked.pop("realm", "")
+        if refresh := login.get("identitytoken"):
+            form = asked | {"grant_type": "refresh_token", "refresh_token": refresh, "client_id": "envbuild"}
+            response = self._session.post(realm, form, timeout=30)
+        else:
+            response = self._session.get(realm, params=asked, auth=user, timeout=30)
+        granted = response.json() if response.ok else {}
+        return f"Bearer {granted.get('token') or granted.get('access_token')}" if granted else None

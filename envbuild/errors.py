@@ -1,0 +1,106 @@
+"""Every error that ends a command, with its exit code."""
+
+import errno
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+INTERRUPTED = 130
+_PRECEDENCE = (INTERRUPTED, 2, 1, 3)
+_MOST_PROBLEMS = 50
+
+
+def worst_exit_code(codes: Iterable[int]) -> int:
+    seen = set(codes)
+    return next((code for code in _PRECEDENCE if code in seen), 0)
+
+
+def redact(text: str) -> str:
+    """Drop the credentials from every URL in the text."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+class EnvbuildError(Exception):
+    exit_code = 1
+
+    def __init__(self, code: str, message: str, hint: str = "") -> None:
+        self.code, self.message, self.hint = code, redact(message), redact(hint)
+        super().__init__(self.message)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"code": self.code, "message": self.message, "hint": self.hint}
+
+
+class Refused(EnvbuildError):
+    """The answer is no: a cell or check failed, a gate refused, a lock is stale."""
+
+
+class BadInput(EnvbuildError):
+    exit_code = 2
+
+
+class Unavailable(EnvbuildError):
+    """Something outside is missing: engine, runtime, device, network or disk."""
+
+    exit_code = 3
+
+
+class Interrupted(EnvbuildError):
+    exit_code = INTERRUPTED
+
+    def __init__(self) -> None:
+        super().__init__("interrupted", "Interrupted.", "Run the command again; finished work is kept.")
+
+
+@dataclass(frozen=True)
+class Problem:
+    file: str
+    line: int
+    cause: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.cause}. {self.fix}."
+
+
+class InvalidFile(BadInput):
+    """All that is wrong with the user's files, at once."""
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        ordered = sorted(dict.fromkeys(problems), key=lambda problem: (problem.file, problem.line))
+        self.problems = ordered[:_MOST_PROBLEMS]
+        lines = [str(problem) for problem in self.problems]
+        if len(ordered) > _MOST_PROBLEMS:
+            lines.append(f"... and {len(ordered) - _MOST_PROBLEMS} more.")
+        super().__init__("invalid-file", "\n".join(lines), "Correct the file and run the command again.")
+
+    def as_json(self) -> dict[str, Any]:
+        problems = [asdict(problem) | {"cause": redact(problem.cause)} for problem in self.problems]
+        return super().as_json() | {"problems": problems}
+
+
+def newer_format(what: str, found: object) -> BadInput:
+    return BadInput(
+        "newer-format", f"{what} has format {found}, and this envbuild reads format 1.", "Upgrade envbuild."
+    )
+
+
+def disk_full(where: object) -> Unavailable:
+    return Unavailable("disk-full", f"No space is left for {where}.", "Free some (`envbuild gc`), then try again.")
+
+
+def explain(error: Exception) -> EnvbuildError:
+    """Any exception as an error that a user can act on."""
+    if isinstance(error, EnvbuildError):
+        return error
+    if isinstance(error, OSError):
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return disk_full(error.filename or "envbuild's files")
+        where = f"{error.filename}: " if error.filename else ""
+        return Unavailable("system", f"{where}{error.strerror or error}.", "Check the path and its permissions.")
+    return EnvbuildError(
+        "internal",
+        f"Unexpected {type(error).__name__}: {error}",
+        "This is a fault in envbuild. Run again with ENVBUILD_TRACEBACK=1 and report the output.",
+    )

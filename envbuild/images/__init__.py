@@ -1,0 +1,1 @@
+"""From a lock to Dockerfiles and their build context."""

@@ -1,0 +1,85 @@
+"""Renders a cell to a version-pinned Dockerfile for review, with no engine, network or lock."""
+
+from pathlib import PurePath
+
+from packaging.requirements import Requirement
+
+from envbuild.errors import Refused, redact
+from envbuild.images.dockerfile import copy_target, is_tar
+from envbuild.images.templating import render
+from envbuild.model import versions
+from envbuild.model.cell import Spec
+from envbuild.model.fields import is_url
+from envbuild.model.names import package_name, slug
+
+
+def render_draft(spec: Spec) -> str:
+    """Its build context is the folder of the matrix."""
+    settings, sources = spec.settings, spec.settings.sources
+    if not settings.base:
+        raise Refused("no-base", f"The {spec.stack.name} stack knows no base image for this cell.", "Set `base`.")
+    python = settings.python or "3"
+    by_source: dict[tuple[str, bool], list[str]] = {}
+    for requirement, source, deps in _requirements(spec):
+        by_source.setdefault((source, deps and source == "default"), []).append(requirement)
+    return render(
+        "draft.Dockerfile.j2",
+        draft=True,
+        spec=spec,
+        base=settings.base,
+        base_name=settings.base,
+        base_user=None,
+        system=[package if not package.endswith(".deb") else f"/mnt/{package}" for package in settings.system],
+        mirror=settings.apt.mirror,
+        repositories=[_repository(repository.as_json(), sources) for repository in settings.apt.repos],
+        archives=[_archive(archive.as_json(), sources) for archive in settings.archives],
+        python=python if python.startswith("/") else "python" + ".".join(python.split(".")[:2]),
+        # The bound packages go in first and alone; the last step then finds them installed, and adds what they need.
+        bound=[(_pip_options(source, sources), names) for (source, deps), names in by_source.items() if not deps],
+        index=_pip_options("default", sources),
+        resolved=[requirement for requirement, _, deps in _requirements(spec) if deps],
+        copies=[(source, copy_target(source, target, spec)) for source, target in settings.files.items()],
+    )
+
+
+def _requirements(spec: Spec) -> list[tuple[str, str, bool]]:
+    known = {package_name(name): version for name, version in spec.settings.draft_pins.items()}
+    found = []
+    for name, (value, exact) in spec.axis_pins.items():
+        if name in known and versions.is_within(known[name], value):
+            value = known[name]
+        elif not exact and value.replace(".", "").isdigit():
+            value += ".*"
+        found.append((f"{name}=={value}", spec.source_of(name), True))
+    for package in spec.packages:
+        name = package_name(Requirement(package.require).name) if package.require else ""
+        found.append((package.require or f"/mnt/{package.path}", package.source or spec.source_of(name), package.deps))
+    return found
+
+
+def _pip_options(source: str, sources: dict[str, str]) -> list[str]:
+    location = sources.get(source)
+    if not location:
+        return []
+    if is_url(location):
+        return ["--index-url", redact(location)]
+    return ["--no-index", "--find-links", str(PurePath("/mnt", location.lstrip("/")))]
+
+
+def _repository(repository: dict[str, str], sources: dict[str, str]) -> dict[str, object]:
+    url = redact(sources.get(repository["name"], repository["url"])).rstrip("/")
+    key = repository["key"]
+    if key and key.startswith("pool/"):
+        key = f"{url}/{key}"
+    return {
+        **repository,
+        "url": url if is_url(url) else f"file:/mnt/{url}",
+        "key": key,
+        "remote_key": is_url(key or ""),
+    }
+
+
+def _archive(archive: dict[str, str], sources: dict[str, str]) -> dict[str, object]:
+    folder = sources.get(archive["from"])
+    file = redact(f"{folder.rstrip('/')}/{archive['file']}" if folder else archive["file"])
+    return {**archive, "file": file, "remote": is_url(file), "name": slug(PurePath(file).name), "tar": is_tar(file)}

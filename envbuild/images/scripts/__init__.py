@@ -1,0 +1,1 @@
+"""Runs inside builds, on the image's Python (3.8 and later), with nothing of envbuild installed."""

@@ -1,0 +1,105 @@
+"""The templates, and the quoting that keeps users' text from becoming instructions."""
+
+import json
+import re
+import shlex
+from functools import cache
+from typing import TYPE_CHECKING
+
+from envbuild.errors import BadInput
+from envbuild.resources import DATA
+
+if TYPE_CHECKING:
+    import jinja2
+
+_VARIABLE = re.compile(r"(\$\{[A-Za-z_]\w*\}|\$[A-Za-z_]\w*)", re.ASCII)
+
+
+def literal(text: str) -> str:
+    """One Dockerfile word that means exactly this text."""
+    return '"' + re.sub(r'(["\\$])', r"\\\1", text) + '"'
+
+
+def env_value(text: str) -> str:
+    """Like `literal`, but $NAME and ${NAME} still expand."""
+    pieces = _VARIABLE.split(text)
+    value = "".join(piece if index % 2 else literal(piece)[1:-1] for index, piece in enumerate(pieces))
+    # An unset variable must not leave an empty entry in a search path: that means the current folder.
+    value = re.sub(r":\$\{(\w+)\}$", r"${\1:+:$\1}", value) if len(pieces) > 1 and not pieces[-1] else value
+    return '"' + re.sub(r"^\$\{(\w+)\}:", r"${\1:+$\1:}", value) + '"'
+
+
+def in_order_of_use(variables: dict[str, str]) -> list[tuple[str, str]]:
+    """Sorted, so that key order changes no image; but a variable follows those that it mentions."""
+    waiting = dict(sorted(variables.items()))
+    ordered = []
+    while waiting:
+        mentions = {
+            name: {use.strip("${}") for use in _VARIABLE.findall(text)} - {name} for name, text in waiting.items()
+        }
+        name = next((name for name in waiting if not mentions[name] & waiting.keys()), next(iter(waiting)))
+        ordered.append((name, waiting.pop(name)))
+    return ordered
+
+
+def json_list(words: list[str]) -> str:
+    return re.sub(
+        "[\x7f\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(words, ensure_ascii=False)
+    )
+
+
+def copy_paths(source: str, target: str) -> str:
+    """COPY expands quotes and variables even in its JSON form."""
+    return json_list([source, re.sub(r"""(["'\\$])""", r"\\\1", target)])
+
+
+def run_command(command: str) -> str:
+    """The shell form where the Dockerfile parser has nothing to see in it."""
+    command = command.strip()
+    is_plain = command.isprintable() and not re.search(r"^[-\[#]|\\$|<<", command)
+    return command if is_plain else json_list(["/bin/sh", "-c", command])
+
+
+def subshell(command: str) -> str:
+    """A command of any number of lines, as one line of a RUN."""
+    command = command.strip()
+    if command.isprintable() and "<<" not in command:
+        return f"sh -c {shlex.quote(command)}"
+    escaped = "".join(
+        chr(byte) if 32 <= byte < 127 and byte not in b"\\'%<" else f"\\{byte:03o}" for byte in command.encode()
+    )
+    return f"sh -c \"$(printf -- '{escaped}')\""
+
+
+def comment(text: str) -> str:
+    return " ".join(text.split()).rstrip("\\")
+
+
+@cache
+def _environment() -> "jinja2.Environment":
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([DATA / "templates", DATA]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    environment.filters.update(
+        literal=literal, env_value=env_value, json_list=json_list, run=run_command, comment=comment, sh=shlex.quote
+    )
+    environment.filters.update(subshell=subshell, in_order_of_use=in_order_of_use)
+    environment.globals["copy_paths"] = copy_paths
+    return environment
+
+
+def render(template: str, **values: object) -> str:
+    import jinja2
+
+    try:
+        return re.sub(r"\n{3,}", "\n\n", _environment().get_template(template).render(values)).strip() + "\n"
+    except jinja2.TemplateError as error:
+        where = f"{getattr(error, 'filename', template)}:{getattr(error, 'lineno', 1)}"
+        raise BadInput("bad-template", f"{where}: {error}.", "Correct the template.") from None

@@ -1,0 +1,1 @@
+"""Records: manifests, evidence, releases and second copies of images."""

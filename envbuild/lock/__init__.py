@@ -1,0 +1,1 @@
+"""Resolves what a cell asks for to exact files, and keeps those files in the store."""

@@ -1,0 +1,145 @@
+"""Folds the stack's defaults, the matrix and their overrides into one cell's settings."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from envbuild.documents.yaml_file import YamlFile
+from envbuild.matrix.merging import Data, axes_used, merge, required_name, substitute
+from envbuild.matrix.requirements import Requirements
+from envbuild.model.cell import Cell, Spec
+from envbuild.model.fields import PLACEHOLDER, selects
+from envbuild.model.matrix import Matrix
+from envbuild.model.names import axis_name, did_you_mean
+from envbuild.model.settings import Package, Settings, StackSettings
+from envbuild.model.stack import Stack
+
+_NO_RECIPE = "none"
+Completed = tuple[StackSettings, dict[str, str], list[Package], list[str]]
+
+
+def _data(settings: Settings) -> Data:
+    return settings.model_dump(by_alias=True, exclude_unset=True, include=set(StackSettings.model_fields))
+
+
+class Completer:
+    """Cells that match the same overrides share their merging, and the same values their validation."""
+
+    def __init__(self, matrix: Matrix, stack: Stack, file: YamlFile, sources: Mapping[str, str]) -> None:
+        self._matrix, self._stack, self._file, self._sources = matrix, stack, file, dict(sources)
+        self._folder = file.path.parent
+        self._defaults = {name: axis.default for name, axis in stack.axes.items() if axis.default}
+        self._selecting = [*matrix.overrides, *stack.overrides, *stack.recipes]
+        self._merged: dict[tuple[bool, ...], tuple[Data, Data, list[str]]] = {}
+        self._completed: dict[object, Completed | None] = {}
+        self._requirements: dict[Path, Requirements] = {}
+
+    def spec(self, cell: Cell) -> Spec | None:
+        """None after a complaint to the file."""
+        axes = self._defaults | cell.axes
+        matched = tuple(selects(layer.when, axes) for layer in self._selecting)  # type: ignore[attr-defined]
+        if matched not in self._merged:
+            self._merged[matched] = self._merge(axes)
+        data, stack_env, used = self._merged[matched]
+        key = (matched, *map(axes.get, used))
+        if key not in self._completed:
+            self._completed[key] = self._complete(cell, axes, data, stack_env, used)
+        completed = self._completed[key]
+        return completed and Spec(cell, self._stack, self._folder, *completed)
+
+    def _merge(self, axes: dict[str, str]) -> tuple[Data, Data, list[str]]:
+        team = [_data(self._matrix), *(_data(over) for over in self._matrix.overrides if selects(over.when, axes))]
+        chosen: Data = {key: layer[key] for layer in team for key in ("base", "sdk_from") if key in layer}
+        vendor = [self._stack.defaults, *self._recipe(axes, chosen)]
+        vendor += [override for override in self._stack.overrides if selects(override.when, axes)]
+        data: Data = {}
+        for layer in vendor:
+            data = merge(data, _data(layer))
+        stack_env = data.pop("env", {})
+        for written in team:
+            data = merge(data, written)
+        return data, stack_env, sorted(axes_used([data, stack_env]))
+
+    def _recipe(self, axes: dict[str, str], chosen: Data) -> list[StackSettings]:
+        wanted = chosen.get("sdk_from", _NO_RECIPE if "base" in chosen else None)
+        fitting = [recipe for recipe in self._stack.recipes if selects(recipe.when, axes)]
+        found: list[StackSettings] = [recipe for recipe in fitting if wanted in (None, recipe.name)]
+        if not found and wanted not in (None, _NO_RECIPE):
+            names = {recipe.name for recipe in fitting} | {_NO_RECIPE}
+            self._complain(wanted, f"the stack has no recipe '{wanted}' for {axes}", did_you_mean(wanted, names))
+        return found[:1]
+
+    def _complete(
+        self, cell: Cell, axes: dict[str, str], data: Data, stack_env: Data, used: list[str]
+    ) -> Completed | None:
+        if missing := [axis for axis in used if axis not in axes]:
+            for keys, text in self._file.texts():
+                if any(axis_name(found[1]) == missing[0] for found in PLACEHOLDER.finditer(text)):
+                    self._file.complain(keys, f"not every cell has the axis '{missing[0]}'", "Give it to each cell")
+                    return None
+            self._file.complain(["stack"], f"the stack needs the axis '{missing[0]}'", "Add it, or set `base`")
+            return None
+        filled = substitute(data, axes)
+        filled["sources"] = filled.get("sources", {}) | dict.fromkeys(self._sources, "-")
+        try:
+            settings = StackSettings.model_validate(filled)
+        except ValidationError as error:
+            detail = error.errors()[0]
+            cause = detail["msg"].removeprefix("Value error, ")
+            self._file.complain(detail["loc"][:1], f"in cell {cell.name}, {cause}", "Correct it, or the axis's value")
+            return None
+        # Locations from the command line may hold credentials, which a file may not.
+        settings.sources.update(substitute(self._sources, dict.fromkeys(axes_used(self._sources), "") | axes))
+        packages, constraints = self._packages(settings)
+        self._check_references(settings, packages)
+        return settings, substitute(stack_env, axes), packages, constraints
+
+    def _packages(self, settings: StackSettings) -> tuple[list[Package], list[str]]:
+        listed: list[Package] = []
+        constraints = list(settings.constraints)
+        for entry in settings.requirements:
+            path = self._folder / entry.file
+            if not path.is_file():
+                continue
+            if path not in self._requirements:
+                self._requirements[path] = Requirements().read(path)
+                self._file.problems += self._requirements[path].problems
+            read = self._requirements[path]
+            listed += [
+                package.model_copy(update={"source": entry.source, "deps": entry.deps}) for package in read.packages
+            ]
+            constraints += read.constraints
+        # What a requirements file names replaces the stack's default for it, as an entry of `packages` does.
+        named = {required_name(package.require) for package in listed if package.require}
+        written = [self._matrix, *self._matrix.overrides]
+        named -= {required_name(package.require) for layer in written for package in layer.packages if package.require}
+        kept = [package for package in settings.packages if required_name(package.require or "") not in named]
+        return kept + listed, constraints
+
+    def _check_references(self, settings: StackSettings, packages: list[Package]) -> None:
+        for source in {entry.source for entry in (*packages, *settings.archives) if entry.source}:  # type: ignore[attr-defined]
+            if source not in ("default", *settings.sources):
+                self._complain(
+                    source, f"there is no source '{source}'", f"Add it: sources: {{{source}: URL-OR-FOLDER}}"
+                )
+        for location in self._needed_files(settings):
+            if not os.path.exists(self._folder / os.path.expanduser(location)):
+                self._complain(location, f"{location} does not exist", "Give a path from the matrix's folder")
+
+    @staticmethod
+    def _needed_files(settings: StackSettings) -> Iterator[str]:
+        """Those that the lock does not keep a copy of."""
+        yield from (entry.file for entry in settings.requirements)
+        yield from settings.files
+        yield from (check.testinfra for check in settings.checks if check.testinfra)
+
+    def _complain(self, value: str, cause: str, fix: str) -> None:
+        def could_give(text: str) -> bool:
+            pieces = PLACEHOLDER.sub("\0", text.replace("\\", "/")).split("\0")
+            return (
+                value.startswith(pieces[0]) and value.endswith(pieces[-1]) and (len(pieces) > 1 or value == pieces[0])
+            )
+
+        self._file.complain(next((keys for keys, text in self._file.texts() if could_give(text)), []), cause, fix)

@@ -1,0 +1,1 @@
+"""Typed documents and pure rules. Nothing here does I/O."""

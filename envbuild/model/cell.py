@@ -1,0 +1,71 @@
+"""One combination of a matrix's axes, and all that it asks for."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from envbuild.model.matrix import Verdict
+from envbuild.model.names import package_name
+from envbuild.model.settings import Package, StackSettings
+from envbuild.model.stack import Stack
+
+
+@dataclass(frozen=True)
+class Reason:
+    text: str
+    source: str
+
+    def as_json(self) -> dict[str, str]:
+        return {"text": self.text, "source": self.source}
+
+
+@dataclass
+class Cell:
+    name: str
+    axes: dict[str, str]
+    included: bool = False
+    verdict: Verdict = "unverified"
+    reasons: list[Reason] = field(default_factory=list)
+    notes: list[Reason] = field(default_factory=list)
+    nearest: str | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "axes": self.axes,
+            "verdict": self.verdict,
+            "reasons": [reason.as_json() for reason in self.reasons],
+            "notes": [note.as_json() for note in self.notes],
+            "nearest": self.nearest,
+        }
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A cell with the stack's defaults, the overrides and the requirements files folded in."""
+
+    cell: Cell
+    stack: Stack
+    folder: Path
+    settings: StackSettings
+    # Set before the matrix's own, which can then extend these.
+    stack_env: dict[str, str]
+    packages: list[Package]
+    constraints: list[str]
+
+    @property
+    def axis_pins(self) -> dict[str, tuple[str, bool]]:
+        """Package name to the axis's value, and whether that is exact."""
+        return {
+            package_name(axis.package): (self.cell.axes[name], axis.exact)
+            for name, axis in self.stack.axes.items()
+            if axis.package and name in self.cell.axes
+        }
+
+    def source_of(self, name: str) -> str:
+        """Where a package comes from, unless the matrix binds it."""
+        own = {package_name(package): source for package, source in self.stack.packages.items()}
+        return own[name] if own.get(name) in self.settings.sources else "default"
+
+    def path(self, location: str) -> Path:
+        return self.folder / Path(location).expanduser()

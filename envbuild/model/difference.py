@@ -1,0 +1,67 @@
+"""What differs between two environments."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+
+from envbuild.model.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: str
+    name: str
+    old: str | None
+    new: str | None
+
+    def as_json(self) -> dict[str, str | None]:
+        return asdict(self)
+
+
+def changes_between(kind: str, old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[Change]:
+    for name in sorted(old.keys() | new.keys()):
+        if old.get(name) != new.get(name):
+            yield Change(kind, name, _text(old.get(name)), _text(new.get(name)))
+
+
+def _text(value: object) -> str | None:
+    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def compare(old: Manifest, new: Manifest, old_drivers: list[str], new_drivers: list[str]) -> list[Change]:
+    ours, theirs = _aspects(old, old_drivers), _aspects(new, new_drivers)
+    changes = [change for kind in ours for change in changes_between(kind, ours[kind], theirs[kind])]
+    for name, version in old.inventory.packages.items():
+        before, after = old.inventory.package_files.get(name), new.inventory.package_files.get(name)
+        if version == new.inventory.packages.get(name) and before and after and before != after:
+            changes.append(Change("package", name, f"{version} (files {before[:8]})", f"{version} (files {after[:8]})"))
+    if old.layers != new.layers:
+        # Engines count sizes differently, so a size says something only when the layers differ.
+        changes += changes_between("size", {"bytes": old.annotations.size}, {"bytes": new.annotations.size})
+        changes.append(Change("layers", "files", _layers(old, new), _layers(new, old)))
+    order = [*ours, "size", "layers"]
+    return sorted(changes, key=lambda change: (order.index(change.kind), change.name))
+
+
+def _layers(manifest: Manifest, other: Manifest) -> str:
+    return f"{len(manifest.layers)} layers, {len(set(manifest.layers) - set(other.layers))} its own"
+
+
+def _aspects(manifest: Manifest, drivers: list[str]) -> dict[str, Mapping[str, object]]:
+    inventory, base = manifest.inventory, manifest.annotations.base
+    return {
+        "base": {
+            "image": base and f"{base.image} ({base.content[:12]})",
+            "os": inventory.os,
+            "platform": manifest.platform,
+        },
+        "sdk": {"version": inventory.sdk},
+        "python": {"version": inventory.python},
+        "system": inventory.system,
+        "package": inventory.packages,
+        "env": manifest.content.env,
+        "config": {key: value for key, value in manifest.config.items() if key != "Env"},
+        "run": {key: value for key, value in manifest.run.compact().items() if key != "reader"},
+        "check": {check.name: check.run or "defined" for check in manifest.checks},
+        "driver": {"passed on": ", ".join(drivers) or None},
+    }

@@ -1,0 +1,67 @@
+"""What all typed documents share."""
+
+import hashlib
+import json
+from datetime import datetime, timezone
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, GetJsonSchemaHandler, StringConstraints, ValidationError
+
+from envbuild.errors import BadInput, newer_format
+
+Item = TypeVar("Item")
+Stored = TypeVar("Stored", bound="Document")
+
+Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+Format = Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
+
+
+class Document(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=False)
+
+    def compact(self) -> dict[str, Any]:
+        """JSON data without defaults, so that a field added later changes no stored hash. Defaults never change."""
+        data = self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        return ({"format": 1} | data) if "format" in type(self).model_fields else data
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True)
+
+
+class _OneOrMany:
+    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        many = handler(schema)
+        return {"anyOf": [many, many["items"]]}
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+# People write a single value where a list is expected.
+Many = Annotated[list[Item], BeforeValidator(_listed), _OneOrMany()]
+
+
+def digest_of(data: object) -> str:
+    """SHA-256 of canonical JSON: sorted keys, no spaces, ASCII."""
+    return hashlib.sha256(json.dumps(data, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def parse_stored(kind: type[Stored], text: str | bytes, origin: str) -> Stored:
+    """A record that envbuild wrote, or an error that says why it cannot be read."""
+    hint = "Restore it from version control, an export or a backup."
+    try:
+        data = json.loads(text)
+        if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > 1:
+            raise newer_format(origin, data["format"])
+        return kind.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "content"
+        raise BadInput("damaged-record", f"{origin} is damaged: {where}: {first['msg']}.", hint) from None
+    except (ValueError, RecursionError) as error:
+        raise BadInput("damaged-record", f"{origin} is not valid JSON: {error}.", hint) from None

@@ -1,0 +1,146 @@
+"""The kinds of text that matrix and stack files hold. Each error is a cause, then a fix."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, model_validator
+
+from envbuild.model import versions
+from envbuild.model.document import Document, Many
+from envbuild.model.names import ImageName, axis_name
+
+PLACEHOLDER = re.compile(r"\{\{\s*([A-Za-z][\w-]*)(?:\.(major|minor|full|lower|upper))?\s*\}\}")
+
+
+class Written(Document):
+    """A part of a file that people write: a key with nothing after it counts as absent."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, data: Any) -> Any:
+        data = cls.from_shorthand(data) if isinstance(data, str) else data
+        if not isinstance(data, dict):
+            return data
+        known = {field.alias or name for name, field in cls.model_fields.items()}
+        return {key: value for key, value in data.items() if value is not None or key not in known}
+
+    @classmethod
+    def from_shorthand(cls, text: str) -> Any:
+        return text
+
+
+def _shaped(is_right: Callable[[str], object], complaint: str) -> AfterValidator:
+    def check(value: str) -> str:
+        # Axis values are plain words, so text that is right with one of them is safe with any.
+        if not is_right(PLACEHOLDER.sub("1", value)):
+            raise ValueError(f"{value!r} {complaint}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _like(pattern: str, complaint: str) -> AfterValidator:
+    return _shaped(lambda text: re.fullmatch(pattern, text, re.ASCII), complaint)
+
+
+def _location(value: str) -> str:
+    if re.search(r"://[^/]*@", value):
+        raise ValueError(
+            "the URL holds a credential. Put it in ~/.netrc, or in ENVBUILD_SOURCE_<NAME>_USERNAME and _PASSWORD"
+        )
+    if is_url(value) and not re.fullmatch(r"(https?|file)://[^\s\"'`\\]+", PLACEHOLDER.sub("1", value)):
+        raise ValueError(f"{value!r} is not an http, https or file URL. Correct it, or give a path")
+    return value if is_url(value) else value.replace("\\", "/")
+
+
+def is_url(location: str) -> bool:
+    return "://" in location
+
+
+def _requirement(value: str) -> str:
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    if re.match(r"[<>=!~]", value):
+        raise ValueError(f"'{value}' is half a requirement, split at its comma. Quote the whole: \"torch>=2,<3\"")
+    try:
+        parsed = Requirement(PLACEHOLDER.sub("1", value))
+    except InvalidRequirement:
+        raise ValueError(f"{value!r} is not a requirement. Write it like name==1.2 or name[extra]>=1,<2") from None
+    if parsed.url:
+        raise ValueError(f"'{value}' names a URL. Add a source and use `from`, or download it and use `path`")
+    return value
+
+
+def _selector(value: str) -> str:
+    versions.clauses(value)
+    return value
+
+
+def _pattern(value: str) -> str:
+    try:
+        re.compile(value)
+    except re.error as error:
+        raise ValueError(f"{value!r} is not a regular expression ({error}). Correct it") from None
+    return value
+
+
+def _by_axis(data: Any) -> Any:
+    if isinstance(data, dict) and len({axis_name(key) for key in data}) < len(data):
+        raise ValueError("one axis is given twice, in two spellings. Keep one")
+    return data
+
+
+Line = Annotated[str, _like(r"[^\x00-\x08\x0a-\x1f\x7f\x85\u2028\u2029]*", "holds a line break. Keep it to one line")]
+Text = Annotated[Line, BeforeValidator(lambda value: "" if value is None else value)]
+Command = Annotated[str, _like(r"(?s)(?=.*\S)[^\x00]+", "is empty. Write a shell command")]
+Word = Annotated[str, _like(r"[A-Za-z0-9][\w.-]{0,63}", "is not a name. Use letters, digits, '.', '_' and '-'")]
+Location = Annotated[Line, _like(r".+", "is empty. Give a path or a URL"), AfterValidator(_location)]
+ImagePath = Annotated[Line, _like(r"/.*", "is not an absolute path. Begin it with /")]
+Requirement = Annotated[Line, AfterValidator(_requirement)]
+Pattern = Annotated[str, AfterValidator(_pattern)]
+Variable = Annotated[str, _like(r"[A-Za-z_]\w*", "is not a variable name. Use letters, digits and '_'")]
+LabelName = Annotated[str, _like(r"\w[\w./-]*", "is not a label name. Write it like org.example.team")]
+User = Annotated[str, _like(r"\w[\w.-]*(:\w[\w.-]*)?", "is not a user. Write NAME, UID or UID:GID")]
+Platform = Annotated[str, _like(r"linux/[a-z0-9]+", "is not a platform. Write linux/amd64 or linux/arm64")]
+Python = Annotated[str, _like(r"3\.\d+(\.\d+)?|/[\w./+-]+", "is not a Python. Write 3.10, or an interpreter's path")]
+Suite = Annotated[str, _like(r"[\w./][\w./-]*", "is not a suite. Write it like jammy, or ./ for a flat repository")]
+Image = Annotated[str, _shaped(ImageName.is_valid, "is not an image reference. Write it like registry/name:tag")]
+Repository = Annotated[
+    str,
+    _shaped(
+        lambda text: ImageName.is_valid(text) and ImageName.parse(text).repository == text and text != "1",
+        "is not an image repository. Use lower-case letters, digits, '.', '_' and '-', with no tag",
+    ),
+]
+SystemPackage = Annotated[
+    Line,
+    _like(
+        r".+\.deb|[a-z0-9][a-z0-9+.-]+(?<!-)(:[a-z0-9]+)?(=[\w.+~:-]+\*?)?",
+        "is not an OS package. Write NAME, NAME=VERSION or the path of a .deb",
+    ),
+    AfterValidator(_location),
+]
+AxisName = Annotated[
+    str, _like(r"[A-Za-z][\w-]{0,39}", "is not an axis name. Use letters, digits and '_'"), AfterValidator(axis_name)
+]
+AxisValue = Annotated[
+    str,
+    AfterValidator(lambda value: re.sub(r"^[vV](?=\d+\.\d)", "", value)),
+    _shaped(
+        lambda text: re.fullmatch(r"[A-Za-z0-9][\w.+-]{0,63}", text, re.ASCII),
+        "is not an axis value. Give one exact value in letters, digits, '.', '_', '+' and '-'",
+    ),
+]
+Axes = Annotated[dict[AxisName, AxisValue], BeforeValidator(_by_axis)]
+AxisLists = Annotated[dict[AxisName, Many[AxisValue]], BeforeValidator(_by_axis)]
+When = Annotated[dict[AxisName, Many[Annotated[str, AfterValidator(_selector)]]], BeforeValidator(_by_axis)]
+
+
+def selects(when: Mapping[str, list[str]], axes: Mapping[str, str]) -> bool:
+    """Every named axis is present and matches one of its selectors."""
+    for axis, selectors in when.items():
+        value = axes.get(axis)
+        if value is None or not any(versions.matches(value, selector) for selector in selectors):
+            return False
+    return True

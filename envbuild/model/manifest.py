@@ -1,0 +1,154 @@
+"""The immutable record of one environment."""
+
+from functools import cached_property
+from typing import Any
+
+from envbuild.errors import BadInput
+from envbuild.model import fields
+from envbuild.model.document import Document, Format, Sha256, digest_of, parse_stored
+from envbuild.model.lock import LockedBase, Token
+from envbuild.model.names import permanent_tag
+from envbuild.model.stack import Framework, Kernel, KnownError, RunOptions, Toolchain
+
+_RUN_CONFIGURATION = (
+    *("Cmd", "Entrypoint", "Env", "ExposedPorts", "Healthcheck", "Labels"),
+    *("OnBuild", "Shell", "StopSignal", "User", "Volumes", "WorkingDir"),
+)
+
+
+class Content(Document):
+    """What an image is, on any engine. Docker's own id differs between image stores."""
+
+    platform: str
+    layers: list[Sha256]
+    config: dict[str, Any]
+
+    @classmethod
+    def of(cls, system: str, architecture: str, diff_ids: list[str], config: dict[str, Any] | None) -> "Content":
+        return cls(
+            platform=f"{system}/{architecture}",
+            layers=[diff_id.removeprefix("sha256:") for diff_id in diff_ids],
+            config={key: config[key] for key in _RUN_CONFIGURATION if config and config.get(key)},
+        )
+
+    @classmethod
+    def of_config(cls, image: dict[str, Any]) -> "Content":
+        """From an OCI image configuration."""
+        return cls.of(image["os"], image["architecture"], image["rootfs"]["diff_ids"], image.get("config"))
+
+    @property
+    def id(self) -> str:
+        return digest_of(self.as_json())
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {name: value for name, _, value in (entry.partition("=") for entry in self.config.get("Env", []))}
+
+
+class Inventory(Document):
+    """What was seen inside an image."""
+
+    os: str | None = None
+    python: str | None = None
+    interpreter: str | None = None
+    sdk: str | None = None
+    system: dict[str, str] = {}
+    packages: dict[str, str] = {}
+    # One hash per Python package, over its files.
+    package_files: dict[str, str] = {}
+
+
+class Pins(Document):
+    """What the lock says must be there."""
+
+    python: str | None = None
+    packages: dict[str, str] = {}
+    system: dict[str, str] = {}
+    # Found in the finished image, though neither locked nor in its foundation.
+    unlocked: list[str] = []
+    deps_ignored: list[str] = []
+
+
+class CheckDefinition(Document):
+    name: fields.Word
+    timeout: float
+    optional: bool = False
+    device: bool = True
+    run: str | None = None
+    expect: str | None = None
+    testinfra: str | None = None
+    pins: Pins | None = None
+    toolchain: Toolchain | None = None
+    framework: Framework | None = None
+    kernel: Kernel | None = None
+    # The device model that evidence must be from.
+    model: str | None = None
+
+
+class Annotations(Document):
+    """Outside the id."""
+
+    created: str
+    envbuild: str
+    stack: str | None = None
+    axes: dict[str, str] = {}
+    verdict: str | None = None
+    base: LockedBase | None = None
+    captured_from: str | None = None
+    docker_id: str | None = None
+    size: int | None = None
+    # File name to hash, of all that the lock holds for this cell.
+    inputs: dict[str, Sha256] = {}
+    paired_driver: str | None = None
+    minimum_driver: str | None = None
+    errors: list[KnownError] = []
+
+
+class Manifest(Document):
+    format: Format = 1
+    name: fields.Repository
+    cell: Token
+    platform: str
+    layers: list[Sha256]
+    config: dict[str, Any]
+    inventory: Inventory
+    run: RunOptions
+    checks: list[CheckDefinition]
+    annotations: Annotations
+
+    @cached_property
+    def id(self) -> str:
+        return digest_of({key: value for key, value in self.compact().items() if key != "annotations"})
+
+    @property
+    def content(self) -> Content:
+        return Content(platform=self.platform, layers=self.layers, config=self.config)
+
+    @property
+    def tag(self) -> str:
+        return permanent_tag(self.cell, self.id)
+
+    @property
+    def image(self) -> str:
+        return f"{self.name}:{self.tag}"
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}@{self.cell} ({self.id[:12]})"
+
+    def stored(self) -> dict[str, Any]:
+        return {"id": self.id} | self.compact()
+
+
+class _StoredManifest(Manifest):
+    model_config = Manifest.model_config | {"extra": "allow"}
+
+
+def parse_manifest(text: str | bytes, origin: str) -> Manifest:
+    """Refuses a manifest whose content does not give its id."""
+    stored = parse_stored(_StoredManifest, text, origin)
+    manifest = Manifest.model_construct(**{name: getattr(stored, name) for name in Manifest.model_fields})
+    if (stored.model_extra or {}) != {"id": manifest.id}:
+        message = f"{origin} was altered: its content does not give its id."
+        raise BadInput("damaged-record", message, "Use the manifest as envbuild wrote it.")
+    return manifest

@@ -1,0 +1,103 @@
+"""Names of packages, axes, cells and images."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from envbuild.errors import BadInput
+
+_PATH_PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
+_REFERENCE = re.compile(
+    r"(?:(?P<registry>localhost(?::\d+)?|[\w-]+(?:\.[\w-]+)+(?::\d+)?|[\w-]+:\d+)/)?"
+    rf"(?P<path>{_PATH_PART}(?:/{_PATH_PART})*)"
+    r"(?::(?P<tag>\w[\w.-]{0,127}))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?",
+    re.ASCII,
+)
+_PERMANENT_TAG = re.compile(r".*-([0-9a-f]{12})")
+RECORD_TAG_PREFIX = "envbuild-"
+ENVIRONMENT = "/envbuild"
+ENVIRONMENT_PYTHON = f"{ENVIRONMENT}/bin/python"
+
+
+def package_name(text: str) -> str:
+    return re.sub(r"[-_.]+", "-", text).lower()
+
+
+def axis_name(text: str) -> str:
+    return text.replace("-", "_").lower()
+
+
+def cell_name(axes: Mapping[str, str]) -> str:
+    return "-".join(f"{axis}{value}" for axis, value in sorted(axes.items())) or "default"
+
+
+def slug(text: str) -> str:
+    """Safe as a file name, in a Dockerfile and in a shell."""
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", text)
+
+
+def permanent_tag(cell: str, manifest_id: str) -> str:
+    return f"{slug(cell)[:115]}-{manifest_id[:12]}"
+
+
+def id_in_tag(tag: str) -> str | None:
+    found = _PERMANENT_TAG.fullmatch(tag)
+    return found[1] if found else None
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    import difflib
+
+    choices = sorted(known)
+    nearest = difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0.55)
+    if nearest:
+        return f"Did you mean '{nearest[0]}'? Use that or remove it"
+    return f"Use one of: {', '.join(choices[:40])}" if choices else "Remove it"
+
+
+@dataclass(frozen=True)
+class ImageName:
+    registry: str | None
+    path: str
+    tag: str | None = None
+    digest: str | None = None
+
+    @classmethod
+    def is_valid(cls, text: str) -> bool:
+        return len(text) < 450 and not text.startswith("-") and bool(_REFERENCE.fullmatch(text))
+
+    @classmethod
+    def parse(cls, text: str) -> "ImageName":
+        found = _REFERENCE.fullmatch(text) if cls.is_valid(text) else None
+        if not found:
+            hint = "Write it like train:prod or registry.example.com/team/train:prod, in lower case before the colon."
+            raise BadInput("bad-reference", f"'{text}' is not an image reference.", hint)
+        return cls(**found.groupdict())
+
+    @property
+    def repository(self) -> str:
+        return f"{self.registry}/{self.path}" if self.registry else self.path
+
+    def tagged(self, tag: str) -> "ImageName":
+        return replace(self, tag=tag, digest=None)
+
+    def through(self, mirrors: Mapping[str, str]) -> "ImageName":
+        """The same image at its registry's mirror, if it has one."""
+        registry = self.registry or "docker.io"
+        if registry not in mirrors:
+            return self
+        path = f"library/{self.path}" if registry == "docker.io" and "/" not in self.path else self.path
+        return replace(ImageName.parse(f"{mirrors[registry]}/{path}"), tag=self.tag, digest=self.digest)
+
+    def __str__(self) -> str:
+        return self.repository + (f":{self.tag}" if self.tag else "") + (f"@{self.digest}" if self.digest else "")
+
+
+def channel_name(text: str) -> ImageName:
+    name = ImageName.parse(text)
+    if not name.tag or name.digest:
+        raise BadInput("bad-channel", f"'{text}' is not a channel.", "A channel is NAME:TAG, such as train:prod.")
+    if id_in_tag(name.tag) or name.tag.startswith(RECORD_TAG_PREFIX) or name.path.startswith(RECORD_TAG_PREFIX):
+        message = f"'{text}' has the shape of envbuild's own permanent tags, which no channel may take."
+        raise BadInput("bad-channel", message, f"Choose a tag such as {name.repository}:prod.")
+    return name

@@ -1,0 +1,124 @@
+"""The keys that say what goes into a cell's image. Matrices, overrides and stacks all use them."""
+
+import shlex
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from envbuild.model import fields
+from envbuild.model.document import Many, Sha256
+from envbuild.model.fields import Command, Line, Location, Word, Written
+
+STOCK_CHECKS = ("pins", "toolchain", "import", "matmul", "train-step")
+FULL_CHECKS = ("compile", "amp", "collectives", "p2p")
+ACCEPT_CHECK = "accept"
+
+Words = Annotated[
+    list[str],
+    BeforeValidator(
+        lambda value: shlex.split(value) if isinstance(value, str) else value, json_schema_input_type=list[str] | str
+    ),
+]
+
+
+class Package(Written):
+    require: fields.Requirement | None = None
+    path: Location | None = Field(None, description="A project folder, source archive or wheel")
+    source: Word | None = Field(None, alias="from", description="Take it from this source alone")
+    deps: bool = Field(True, description="false ignores the dependencies that the package declares")
+    hashes: Many[Sha256] = Field([], description="The SHA-256 values that its file may have")
+    build_requires: Many[fields.Requirement] = Field([], description="More packages for a build from source")
+
+    @classmethod
+    def from_shorthand(cls, text: str) -> Any:
+        return {"path": text} if text.startswith((".", "/")) else {"require": text}
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> "Package":
+        if (self.require is None) == (self.path is None):
+            raise ValueError("a package needs exactly one of `require` and `path`. Give one")
+        return self
+
+
+class RequirementsFile(Written):
+    file: Location
+    source: Word | None = Field(None, alias="from")
+    deps: bool = True
+
+    @classmethod
+    def from_shorthand(cls, text: str) -> Any:
+        return {"file": text}
+
+
+class Archive(Written):
+    file: Location = Field(description="A tar archive or installer: a path, which may hold *, or a URL")
+    install: Command = Field(description="Run in the unpacked archive")
+    sha256: Sha256 | None = None
+    source: Word | None = Field(None, alias="from", description="The source that `file` is relative to")
+
+
+class AptRepository(Written):
+    url: Location
+    suite: fields.Suite = "./"
+    components: Many[Word] = []
+    key: Location | None = Field(None, description="A signing key, or a .deb that holds one")
+    trusted: bool = Field(False, description="true accepts a repository with no signature")
+    name: Word | None = Field(None, description="A source of this name replaces `url`")
+
+
+class Apt(Written):
+    mirror: Location | None = Field(None, description="Replaces the distribution's own archive")
+    repos: Many[AptRepository] = []
+
+
+class Check(Written):
+    name: Word
+    run: Command | None = None
+    expect: str | None = Field(None, min_length=1, description="Text that the command must print")
+    testinfra: Location | None = Field(None, description="A pytest-testinfra file; it runs on the host")
+    timeout: float | None = Field(None, gt=0, le=86400, description="Seconds")
+    device: bool = Field(True, description="false lets the check run on a host with no card")
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> "Check":
+        kinds = (self.run is not None) + (self.testinfra is not None)
+        if self.name in (*STOCK_CHECKS, *FULL_CHECKS, ACCEPT_CHECK):
+            if kinds:
+                raise ValueError(f"'{self.name}' is one of envbuild's own checks. Rename yours, or set only `timeout`")
+        elif kinds != 1:
+            raise ValueError("a check needs exactly one of `run` and `testinfra`. Give one")
+        return self
+
+
+class Settings(Written):
+    base: fields.Image | None = Field(None, description="The base image; the SDK in it is asserted, not installed")
+    sdk_from: Word | None = Field(None, description="Which of the stack's recipes installs the SDK, or `none`")
+    platform: fields.Platform | None = None
+    python: fields.Python | None = Field(None, description="A version, or the path of an interpreter in the base")
+    sources: dict[Word, Location] = Field({}, description="Index URLs or folders, by name")
+    apt: Apt = Field(default_factory=Apt)
+    system: Many[fields.SystemPackage] = []
+    archives: Many[Archive] = []
+    packages: Many[Package] = []
+    constraints: Many[fields.Requirement] = Field([], description="Limits on packages, which do not install them")
+    requirements: Many[RequirementsFile] = []
+    files: dict[Location, fields.ImagePath] = {}
+    post_install: Many[Command] = Field([], description="Last steps, with no network")
+    env: dict[fields.Variable, fields.Text] = {}
+    entrypoint: Words | None = None
+    cmd: Words | None = None
+    workdir: fields.ImagePath | None = None
+    user: fields.User | None = None
+    labels: dict[fields.LabelName, fields.Text] = {}
+    checks: Many[Check] = []
+
+
+class StackSettings(Settings):
+    """What only a stack says of a cell."""
+
+    prefer_builds: Many[Line] = Field([], description="Local version labels of the stack's packages, best first")
+    refuse_builds: Many[Line] = Field([], description="Labels that do not fit, unless they are preferred")
+    draft_pins: dict[Word, Line] = Field({}, description="Whole versions known to exist, for drafts")
+    build_env: dict[fields.Variable, fields.Text] = Field({}, description="Variables for build steps only")
+    paired_driver: Line | None = Field(None, description="Another driver gives a warning")
+    minimum_driver: Line | None = Field(None, description="An older driver gives a warning")

@@ -1,0 +1,27 @@
+"""How work tells the user about itself, without printing."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+Advance = Callable[[int], None]
+
+
+class Progress:
+    """Keeps warnings and shows nothing. The command line's subclass draws."""
+
+    def __init__(self) -> None:
+        self.warnings: list[str] = []
+
+    def say(self, message: str) -> None:
+        """One line about a step."""
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+            self.say(f"warning: {message}")
+
+    @contextmanager
+    def task(self, title: str, total_bytes: int | None = None) -> Iterator[Advance]:
+        """A step that takes a while; it yields a function that counts bytes done."""
+        self.say(title)
+        yield lambda _: None

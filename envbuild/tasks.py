@@ -1,0 +1,72 @@
+"""Work in threads that Ctrl-C can stop."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar, cast
+
+from envbuild.errors import Interrupted
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_interrupted = threading.Event()
+_stoppers: set[Callable[[], None]] = set()
+
+
+def stop_if_interrupted() -> None:
+    if _interrupted.is_set():
+        raise Interrupted
+
+
+def interrupt() -> None:
+    """Stop what every thread is waiting for."""
+    _interrupted.set()
+    for stop in list(_stoppers):
+        with suppress(Exception):
+            stop()
+
+
+@contextmanager
+def stoppable(stop: Callable[[], None]) -> Iterator[None]:
+    """Call `stop` if the command is interrupted while the block runs."""
+    _stoppers.add(stop)
+    try:
+        stop_if_interrupted()
+        yield
+        stop_if_interrupted()
+    finally:
+        _stoppers.discard(stop)
+
+
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], jobs: int) -> list[Result]:
+    """Results in the items' order. Returns or raises only when no thread is still working."""
+    queue = list(items)
+    if jobs <= 1 or len(queue) <= 1:
+        return [work(item) for item in queue]
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        return list(pool.map(work, queue))
+    except KeyboardInterrupt:
+        interrupt()
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class Once:
+    """Does each keyed piece of work once; threads that ask for the same key share its result or its error."""
+
+    def __init__(self) -> None:
+        self._futures: dict[Hashable, Future[Any]] = {}
+
+    def do(self, key: Hashable, work: Callable[[], Result]) -> Result:
+        mine: Future[Any] = Future()
+        future = self._futures.setdefault(key, mine)
+        if future is mine:
+            try:
+                mine.set_result(work())
+            except BaseException as error:
+                mine.set_exception(error)
+        return cast(Result, future.result())

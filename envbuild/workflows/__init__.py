@@ -1,0 +1,1 @@
+"""Each command's work. Only these combine stages, and they never print."""

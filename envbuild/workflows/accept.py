@@ -1,0 +1,198 @@
+"""accept: runs one workload in the old and the new environment, and says whether the upgrade may go ahead."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from envbuild import files
+from envbuild.checks.access import Wish
+from envbuild.checks.readers import diagnose
+from envbuild.checks.runner import Trial
+from envbuild.checks.steps import LAUNCHER
+from envbuild.errors import BadInput, Unavailable
+from envbuild.model.acceptance import Group, Judgement, Round, judge_upgrade
+from envbuild.model.document import now
+from envbuild.model.evidence import Evidence, Host, Result, Status
+from envbuild.model.manifest import Manifest
+from envbuild.model.settings import ACCEPT_CHECK
+from envbuild.model.stack import Framework
+from envbuild.workflows import testing
+from envbuild.workflows.acceptance_sheet import Sheet, write_sheet
+from envbuild.workflows.custody import ensure_image
+from envbuild.workflows.records import held_by_channels
+from envbuild.workflows.release import difference
+from envbuild.workflows.session import Session
+
+_MOST_OUTPUT = 4 << 20
+_STATUS: dict[str, Status] = {"accepted": "passed", "rejected": "failed", "inconclusive": "not-run"}
+
+
+@dataclass(frozen=True)
+class AcceptOptions:
+    wish: Wish = field(default_factory=Wish)
+    run: str | None = None
+    mounts: Sequence[str] = ()
+    max_slowdown: float = 10
+    loss_tolerance: float = 0.02
+    rounds: int = 6
+    steps: int | None = None
+    batch: int = 64
+    workers: int = 2
+    seed: int = 0
+    precision: str = "float32"
+    timeout: float = 1800
+    report: Path | None = None
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    judgement: Judgement
+    groups: list[dict[str, Any]]
+    report: Path
+    logs: Path
+
+
+def accept(session: Session, old: Manifest, new: Manifest, options: AcceptOptions) -> Acceptance:
+    _validate(old, new, options)
+    groups = _groups(old, new, options)
+    logs = session.logs / ACCEPT_CHECK
+    with session.using_store():
+        trials = {manifest.id: _trial(session, manifest, options) for manifest in (old, new)}
+        with testing.holding_cards(session, [session.engine], new):
+            host = _run_rounds(session, groups, trials, options, logs)
+    judgement = judge_upgrade(groups, options.max_slowdown, options.loss_tolerance)
+    figures = [group.as_json(groups[0]) for group in groups]
+    report = (options.report or Path(f"accept-{old.id[:12]}-{new.id[:12]}.html")).absolute()
+    result = Result(
+        name=ACCEPT_CHECK,
+        status=_STATUS[judgement.verdict],
+        detail=f"{judgement.verdict} against {old.id[:12]}. {' '.join(judgement.reasons)}",
+        optional=True,
+        data={"old": old.id, "verdict": judgement.verdict, "run": options.run, "groups": figures},
+        log=str(logs),
+    )
+    session.ledger.add_evidence([Evidence(manifest=new.id, time=now(), host=host, checks=[result])])
+    channels = held_by_channels(session, 0).get(old.id) or ["CHANNEL"]
+    undo = [f"envbuild rollback {channel} --to {old.id[:12]}" for channel in channels]
+    write_sheet(report, Sheet(old, new, host, judgement, figures, difference(session, old, new), options.run, undo))
+    return Acceptance(judgement, figures, report, logs)
+
+
+def _framework(manifest: Manifest) -> Framework | None:
+    return next((check.framework for check in manifest.checks if check.framework), None)
+
+
+def _validate(old: Manifest, new: Manifest, options: AcceptOptions) -> None:
+    for mount in options.mounts:
+        parts = mount.split(":")
+        if (
+            len(parts) < 2
+            or parts[2:] not in ([], ["ro"], ["rw"])
+            or not all(part.startswith("/") for part in parts[:2])
+        ):
+            hint = "Write SRC:DST or SRC:DST:ro, where SRC is a path on the engine's host."
+            raise BadInput("bad-mount", f"--mount '{mount}' does not name two absolute paths.", hint)
+    for manifest in (old, new):
+        framework = _framework(manifest)
+        if not options.run and not (framework and framework.probe == "torch"):
+            message = f"The default workload needs PyTorch, which {manifest.label} is not known to have."
+            raise BadInput("no-workload", message, "Give a workload of your own with --run.")
+    if options.precision not in ("float32", "bfloat16", "float16"):
+        raise BadInput(
+            "bad-precision", f"There is no precision '{options.precision}'.", "Use float32, bfloat16 or float16."
+        )
+
+
+def _groups(old: Manifest, new: Manifest, options: AcceptOptions) -> list[Group]:
+    # A card needs more steps than a CPU for a round to last long enough to time.
+    steps = options.steps or (500 if new.run.reader else 100)
+    fixed = {"seed": options.seed, "batch": options.batch, "precision": options.precision, "warmup": 10, "steps": steps}
+    loader = fixed | {"num_workers": options.workers, "prefetch_factor": 4, "persistent_workers": True}
+    pinned = {"pin_memory": True, "pin_in_main_thread": False}
+    gentle = {"prefetch_factor": 1, "pin_memory": False, "pin_in_main_thread": True}
+    return [
+        Group(1, "old environment", old.id, loader | pinned),
+        Group(2, "new environment", new.id, loader | pinned),
+        Group(3, "new, num_workers=0", new.id, fixed | {"num_workers": 0} | pinned),
+        Group(4, "new, less prefetch, pinning in the main thread", new.id, loader | gentle),
+    ]
+
+
+def _trial(session: Session, manifest: Manifest, options: AcceptOptions) -> Trial:
+    ensure_image(session, manifest)
+    trial = testing.open_trial(session, session.engine, manifest, testing.TestOptions(options.wish))
+    access = trial.reach.access
+    # A loader's workers hand batches over in shared memory, of which Docker gives 64 MB.
+    access = replace(access, mounts=[*access.mounts, *options.mounts], shm_size=access.shm_size or "2g")
+    return replace(trial, reach=replace(trial.reach, access=access))
+
+
+def _run_rounds(
+    session: Session, groups: list[Group], trials: dict[str, Trial], options: AcceptOptions, logs: Path
+) -> Host:
+    """Each round is a new process. The two groups that decide run side by side, and take turns to go first."""
+    host = Host()
+    for number in range(1, options.rounds + 1):
+        with session.progress.task(f"round {number} of {options.rounds}"):
+            for group in groups if number % 2 else reversed(groups):
+                if not group.error:
+                    log = logs / f"group-{group.number}-round-{number}.log"
+                    host = _run_round(group, trials[group.manifest], options, log)
+                if groups[0].error or groups[1].error:
+                    return host
+    return host
+
+
+def _run_round(group: Group, trial: Trial, options: AcceptOptions, log: Path) -> Host:
+    manifest, framework = trial.manifest, _framework(trial.manifest)
+    settings = group.settings | {
+        "device": framework and framework.device,
+        "framework": framework and framework.as_json(),
+    }
+    command = options.run or shlex.join([manifest.inventory.interpreter or "python3", "-B", LAUNCHER, "workload"])
+    script = f"export ENVBUILD_SETTINGS={shlex.quote(json.dumps(settings))}\n{command}"
+    plan, host, obstacle = trial.attempt(
+        [{"name": "workload", "run": script, "timeout": options.timeout, "most_output": _MOST_OUTPUT}]
+    )
+    step = plan.steps.get("workload")
+    files.write_text(log, step.output if step else plan.trouble)
+    known = diagnose(manifest.annotations.errors, "", step.output) if step and step.exit_code else None
+    if obstacle or (known and known.status == "not-run") or not plan.container_started:
+        why = obstacle.detail if obstacle else known.cause if known else plan.trouble
+        raise Unavailable("no-device", f"The workload cannot run here: {why}", "Run `envbuild doctor --stack STACK`.")
+    if not step or step.timed_out or step.exit_code:
+        last = step.stderr.strip().rpartition("\n")[2][:300] if step else plan.trouble
+        ending = (
+            f"no answer within {options.timeout:g} s" if step and step.timed_out else last or "it failed in silence"
+        )
+        group.error = f"{known.cause if known else ending} (log: {log})"
+        return host
+    try:
+        measured = parse_round(step.stdout)
+    except ValidationError as error:
+        first = error.errors()[0]
+        group.error = f"its JSON lines are not as the protocol asks: {first['loc'][0]}: {first['msg']} (log: {log})"
+        return host
+    if framework and measured.device and measured.device.partition(":")[0].lower() != framework.device.lower():
+        group.error = f"it ran on {measured.device}, not on {framework.device}"
+    group.rounds.append(measured)
+    return host
+
+
+def parse_round(output: str) -> Round:
+    """Lines that are JSON objects are merged, and each `loss` adds a point to the curve. Other lines are ignored."""
+    merged: dict[str, Any] = {"losses": []}
+    for line in output.splitlines():
+        try:
+            record = json.loads(line) if line.startswith("{") else {}
+        except (ValueError, RecursionError):
+            continue
+        merged |= record
+        if "loss" in record and isinstance(merged["losses"], list):
+            merged["losses"].append(float("nan") if record["loss"] is None else record["loss"])
+    return Round.model_validate(merged)

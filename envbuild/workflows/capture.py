@@ -1,0 +1,66 @@
+"""Records an image that was made elsewhere."""
+
+from envbuild import __version__
+from envbuild.checks import definitions, survey
+from envbuild.errors import BadInput
+from envbuild.model.document import now
+from envbuild.model.manifest import Annotations, Inventory, Manifest
+from envbuild.model.names import ImageName, slug
+from envbuild.model.stack import Stack
+from envbuild.stacks import load_stack, shipped_names
+from envbuild.workflows.session import Session
+
+_CELL = "captured"
+
+
+def capture(session: Session, reference: str, stack_name: str | None = None, python: str | None = None) -> Manifest:
+    engine = session.engine
+    stacks = [load_stack(name) for name in ([stack_name] if stack_name else shipped_names())]
+    name = ImageName.parse(reference) if not reference.startswith("sha256:") else ImageName(None, _CELL)
+    with session.using_store():
+        image = engine.inspect(reference)
+        if not image and name.registry:
+            with session.progress.task(f"pulling {name}"):
+                engine.pull(name)
+            image = engine.inspect(reference)
+        if not image:
+            raise BadInput("no-image", f"The engine has no image {reference}.", "Pull or load it first.")
+        with session.progress.task(f"taking the inventory of {reference}"):
+            seen = survey.Survey.parse(survey.survey_text(engine, image.id, python))
+            interpreter = seen.python(python, [package for stack in stacks for package in stack.packages])
+            if python and not interpreter:
+                found = ", ".join(path for path, _, _ in seen.pythons) or "none"
+                raise BadInput("no-python", f"{reference} has no Python 3.8 or later at {python}.", f"It has: {found}.")
+            stack = _likeliest(stacks, next((names for path, _, names in seen.pythons if path == interpreter), set()))
+            inventory = Inventory(os=seen.os, system=seen.system)
+            if interpreter:
+                inventory = survey.take_inventory(engine, image.id, interpreter, stack.toolchain, thorough=True)
+        manifest = Manifest(
+            name=name.path,
+            cell=slug(name.tag or _CELL),
+            **image.content.as_json(),
+            inventory=inventory,
+            run=stack.run,
+            checks=definitions.for_captured(stack, inventory),
+            annotations=Annotations(
+                created=now(),
+                envbuild=__version__,
+                stack=stack.name,
+                captured_from=reference,
+                docker_id=image.id,
+                size=image.size,
+                errors=stack.errors,
+            ),
+        )
+        engine.tag(image.id, manifest.image)
+        return session.ledger.add_manifest(manifest, latest=True)
+
+
+def _likeliest(stacks: list[Stack], packages: set[str]) -> Stack:
+    """The stack whose device plugin the image has; else the one with no device."""
+
+    def has_plugin(stack: Stack) -> bool:
+        plugins = (module.replace("_", "-") for framework in stack.frameworks for module in framework.imports)
+        return not packages.isdisjoint(plugins)
+
+    return max(stacks, key=lambda stack: (has_plugin(stack), not stack.run.reader))

@@ -1,0 +1,93 @@
+"""check, init and `render --draft`: all that needs no engine and no network."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from envbuild import files
+from envbuild.errors import BadInput, EnvbuildError, Refused
+from envbuild.matrix.load import LoadedMatrix, load_matrix
+from envbuild.model.matrix import Matrix
+from envbuild.model.stack import Stack
+from envbuild.resources import DATA
+from envbuild.stacks import load_stack, shipped_names
+from envbuild.workflows.outcome import CellOutcome, outcomes_for, overall_error
+
+SCHEMAS: dict[str, type[Matrix] | type[Stack]] = {"matrix": Matrix, "stack": Stack}
+
+
+def check(path: Path, only: Sequence[str], *, strict: bool) -> tuple[list[CellOutcome], EnvbuildError | None]:
+    outcomes = outcomes_for(load_matrix(path), only)
+    for outcome in outcomes:
+        if strict and outcome.cell.verdict == "unverified":
+            hint = "--strict allows only supported cells. Exclude it, or vouch for it in `rules`."
+            outcome.error = Refused("unverified", outcome.cell.reasons[0].text, hint)
+    return outcomes, overall_error([(outcome.cell.name, outcome.error) for outcome in outcomes])
+
+
+def draft(
+    path: Path, only: Sequence[str], sources: Mapping[str, str], out: Path
+) -> tuple[LoadedMatrix, list[CellOutcome]]:
+    from envbuild.images.draft import render_draft
+
+    matrix = load_matrix(path, sources)
+    outcomes = outcomes_for(matrix, only)
+    for outcome in outcomes:
+        if outcome.is_going:
+            try:
+                text = render_draft(outcome.spec)
+            except Refused as error:
+                outcome.fail(error)
+                continue
+            outcome.status, outcome.context = "rendered", path.absolute().parent
+            outcome.dockerfile = matrix.folder_in(out) / outcome.cell.name / "Dockerfile"
+            files.write_text(outcome.dockerfile, text)
+    return matrix, outcomes
+
+
+def schema(kind: str) -> dict[str, object]:
+    if kind not in SCHEMAS:
+        raise BadInput("unknown-schema", f"There is no schema '{kind}'.", f"Use one of: {', '.join(SCHEMAS)}.")
+    document = SCHEMAS[kind].model_json_schema(by_alias=True)
+    anchors: dict[str, object] = {"patternProperties": {"^x-": {}}}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_as_typed(document), **anchors}
+
+
+def _as_typed(part: object) -> dict[str, object]:
+    """Editors read `2.11` as a number, where envbuild reads text; and each model with a shorthand takes a string."""
+    assert isinstance(part, dict)
+    loosened = {
+        key: _as_typed(value)
+        if isinstance(value, dict)
+        else [_as_typed(item) if isinstance(item, dict) else item for item in value]
+        if isinstance(value, list)
+        else value
+        for key, value in part.items()
+    }
+    if part.get("type") == "string":
+        loosened["type"] = ["string", "number", "boolean"]
+    if part.get("title") in ("Package", "RequirementsFile") and part.get("type") == "object":
+        loosened["type"] = ["object", "string"]
+    return loosened
+
+
+def init(stack_name: str, path: Path) -> list[Path]:
+    """Writes a starter, and the schema that it points editors at."""
+    stack = load_stack(stack_name)
+    if path.exists():
+        raise BadInput("exists", f"{path} exists already, and was left alone.", "Remove it, or give another --output.")
+    if stack_name.lower() in shipped_names():
+        lines = (DATA / "matrices" / f"{stack.starter}.yaml").read_text(encoding="utf-8").splitlines(keepends=True)
+        body = "".join("name: train\n" if line.startswith("name:") else line for line in lines)
+    else:
+        location = json.dumps(
+            Path(stack_name).absolute().as_posix() if path.parent != Path() else stack_name, ensure_ascii=False
+        )
+        body = f"format: 1\nname: train\nstack: {location}\n\n# axes:\n" + "".join(
+            f"#   {axis}: []\n" for axis in stack.axes
+        )
+    schema_path = path.with_name("envbuild.schema.json")
+    files.write_text(schema_path, json.dumps(schema("matrix"), indent=2) + "\n")
+    other_keys = (DATA / "templates" / "starter-keys.yaml").read_text(encoding="utf-8")
+    files.write_text(path, f"# yaml-language-server: $schema={schema_path.name}\n{body}\n{other_keys}")
+    return [path, schema_path]

@@ -1,0 +1,120 @@
+"""doctor: is this host fit to build and to test?"""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from envbuild.checks.access import Wish, choose_runtime, missing_runtime
+from envbuild.checks.devices import Obstacle
+from envbuild.engine.build import buildkit_program
+from envbuild.engine.client import Engine
+from envbuild.errors import EnvbuildError
+from envbuild.model.evidence import Host
+from envbuild.model.finding import Finding
+from envbuild.model.stack import Stack
+from envbuild.stacks import load_stack
+from envbuild.workflows.host import ask_container, ask_host
+from envbuild.workflows.session import Session
+
+_LITTLE_SPACE = 30 << 30
+_NO_SPACE = 1 << 30
+
+
+def doctor(session: Session, stack_name: str | None, wish: Wish) -> tuple[list[Finding], Host | None]:
+    stack = load_stack(stack_name) if stack_name else None
+    findings: list[Finding] = []
+    engine: Engine | None = None
+    try:
+        version = session.engine.info["ServerVersion"]
+        engine = session.engine
+        findings.append(Finding("engine", "ok", f"Docker {version}, {engine.platform}, at {engine.endpoint}"))
+        findings.append(Finding("buildkit", "ok", f"through {buildkit_program(engine)}"))
+    except EnvbuildError as error:
+        findings.append(Finding("buildkit" if engine else "engine", "failed", error.message, error.hint))
+    if engine:
+        findings.append(_runtime(engine, stack, wish))
+    host = Host() if stack else None
+    if stack and stack.run.reader:
+        host, seen = _cards(session, engine, stack, wish)
+        findings += seen
+    findings += _disk("disk", session.home)
+    if engine and engine.is_local:
+        findings += _disk("engine disk", Path(engine.info["DockerRootDir"]))
+    return [*findings, _store(session)], host
+
+
+def _runtime(engine: Engine, stack: Stack | None, wish: Wish) -> Finding:
+    options = (stack or Stack()).run
+    runtime, notice = choose_runtime(engine, options, wish)
+    if runtime or not (options.runtimes or wish.runtime):
+        return Finding("runtime", "ok", notice or runtime or ", ".join(engine.runtimes))
+    message = missing_runtime(engine, options, wish)
+    remedy = "Install the vendor's container toolkit, register its runtime in daemon.json, and restart Docker."
+    if options.without_runtime and not wish.runtime:
+        return Finding("runtime", "warning", f"{message}; the cards will be passed in without one", remedy)
+    return Finding("runtime", "failed", message, remedy)
+
+
+def _cards(session: Session, engine: Engine | None, stack: Stack, wish: Wish) -> tuple[Host, list[Finding]]:
+    """On the host and in a container: a runtime that is registered is not always one that works."""
+    assert stack.run.reader
+    tool = stack.run.reader.run[0].split()[0]
+    views = {"on the host": ask_host(stack) if not engine or engine.is_local else None}
+    if engine:
+        ours = [one for one in reversed(session.ledger.manifests()) if one.annotations.stack == stack.name]
+        views["in a container"] = ask_container(session, ours, wish)
+    seen = {where: view for where, view in views.items() if view}
+    if not seen:
+        remedy = "Install the vendor's driver. For a remote engine, render an image first, for the tool to run in."
+        return Host(), [Finding("cards", "failed", f"{tool} is not installed here", remedy)]
+    host = max((view[0] for view in seen.values()), key=lambda one: len(one.devices))
+    findings = [_view(tool, where, *view) for where, view in seen.items()]
+    if host.driver:
+        return host, [Finding("driver", "ok", host.driver), *findings]
+    return host, [
+        Finding("driver", "warning", f"{tool} names no driver", "Check that the driver is loaded."),
+        *findings,
+    ]
+
+
+def _view(tool: str, where: str, host: Host, obstacle: Obstacle | None) -> Finding:
+    if host.devices:
+        return Finding("cards", "ok", f"{len(host.devices)} x {host.devices[0]} ({host.model}) {where}")
+    if not obstacle:
+        return Finding("cards", "failed", f"{tool} {where} names no card", f"Run {tool} yourself, and read its answer.")
+    known = obstacle.known
+    remedy = f"{known.cause} {known.remedy}" if known else "Check the card, its driver and the container toolkit."
+    return Finding("cards", "failed", f"{where}: {obstacle.detail}", remedy)
+
+
+def _disk(name: str, path: Path) -> Iterator[Finding]:
+    try:
+        free = shutil.disk_usage(next(folder for folder in (path, *path.parents) if folder.exists())).free
+    except OSError:
+        return
+    message = f"{free / 2**30:.1f} GiB free for {path}"
+    if free >= _LITTLE_SPACE:
+        yield Finding(name, "ok", message)
+    else:
+        remedy = "One SDK image takes 15 GiB or more. Run `envbuild gc` and `docker builder prune`."
+        yield Finding(name, "failed" if free < _NO_SPACE else "warning", message, remedy)
+
+
+def _store(session: Session) -> Finding:
+    store = session.store
+    try:
+        with session.using_store():
+            verdict = session.ledger.db.column("PRAGMA quick_check")[0]
+            digests = store.digests()
+            damaged = [sha256 for sha256 in digests if not store.is_intact(sha256)]
+            size = sum(map(store.size, digests))
+    except (EnvbuildError, OSError) as error:
+        return Finding("store", "failed", str(error), "Check ENVBUILD_HOME and its permissions.")
+    if verdict != "ok":
+        return Finding(
+            "store", "failed", f"{session.ledger.db.path} is damaged: {verdict}", "Restore it from a backup."
+        )
+    if damaged:
+        remedy = "Locked files are fetched again by `envbuild lock`; `envbuild verify` names the images affected."
+        return Finding("store", "failed", f"{len(damaged)} damaged files, such as {store.path(damaged[0])}", remedy)
+    return Finding("store", "ok", f"{len(digests)} files, {size / 2**30:.1f} GiB, in {store.root}")

@@ -1,0 +1,70 @@
+"""This host's driver and cards."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from envbuild.checks.access import Wish, reach_devices
+from envbuild.checks.devices import Obstacle, judge_devices
+from envbuild.checks.runner import Trial
+from envbuild.checks.steps import StepResult
+from envbuild.errors import Unavailable
+from envbuild.model import versions
+from envbuild.model.evidence import Host
+from envbuild.model.manifest import Manifest
+from envbuild.model.stack import Stack
+from envbuild.stacks import load_stack, shipped_names
+from envbuild.workflows.custody import find_image
+from envbuild.workflows.session import Session
+
+
+def ask_host(stack: Stack) -> tuple[Host, Obstacle | None] | None:
+    """Run the vendor's tool on this machine. None if it is not installed."""
+    reader = stack.run.reader
+    if not reader or not shutil.which(reader.run[0].split()[0]):
+        return None
+    return judge_devices(reader, [_run(command) for command in reader.run], stack.errors)
+
+
+def _run(command: str) -> StepResult:
+    try:
+        done = subprocess.run(command, shell=True, capture_output=True, text=True, errors="replace", timeout=60)
+    except subprocess.TimeoutExpired:
+        return StepResult(command, timed_out=True)
+    return StepResult(command, stdout=done.stdout, stderr=done.stderr, exit_code=done.returncode)
+
+
+def ask_container(session: Session, manifests: Sequence[Manifest], wish: Wish) -> tuple[Host, Obstacle | None] | None:
+    """Run it under the runtime, in the first of these images that the engine has."""
+    engine = session.engine
+    for manifest in manifests:
+        if manifest.run.reader and manifest.inventory.interpreter and find_image(engine, manifest):
+            reach = reach_devices(engine, manifest.image, manifest.run, wish)
+            return Trial(engine, manifest, reach, session.logs).look_at_host()
+    return None
+
+
+def current_driver(session: Session, manifests: Sequence[Manifest], wish: Wish) -> str | None:
+    if not manifests[0].run.reader:
+        return None
+    with suppress(Unavailable):
+        if (seen := ask_container(session, manifests, wish)) and seen[0].driver:
+            return seen[0].driver
+    # A manifest may come from anywhere, so only a shipped stack's commands run on the host.
+    name = manifests[0].annotations.stack
+    is_here = os.environ.get("DOCKER_HOST", "unix:").startswith("unix:")
+    seen = ask_host(load_stack(name)) if name and name in shipped_names() and is_here else None
+    return seen[0].driver if seen else None
+
+
+def driver_warnings(manifest: Manifest, host: Host) -> Iterator[str]:
+    paired, least = manifest.annotations.paired_driver, manifest.annotations.minimum_driver
+    if host.driver and paired and not versions.is_within(host.driver, paired):
+        yield f"{host.name} has driver {host.driver}; the SDK of {manifest.cell} was released with {paired}."
+    if host.driver and least and versions.matches(host.driver, f"<{least}"):
+        yield f"{host.name} has driver {host.driver}; the SDK of {manifest.cell} needs {least} or later."
+    model = next((check.model for check in manifest.checks if check.model), None)
+    if model and host.model and model.lower() != host.model.lower():
+        yield f"{manifest.cell} is for the {model}, but {host.name} has a {host.model}: promote will not count it."

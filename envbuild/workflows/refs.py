@@ -1,0 +1,73 @@
+"""Reads a REF by its shape."""
+
+import itertools
+import re
+from pathlib import Path
+
+from envbuild.documents.text import read_text
+from envbuild.engine.registry import Repository
+from envbuild.errors import BadInput, Refused
+from envbuild.model.manifest import Manifest, parse_manifest
+from envbuild.model.names import ImageName, id_in_tag
+from envbuild.model.release import lineage
+from envbuild.workflows.channels import Channel, open_channel
+from envbuild.workflows.custody import fetch_records
+from envbuild.workflows.session import Session
+
+_MOST_BYTES = 16 << 20
+
+
+def resolve(session: Session, ref: str) -> Manifest:
+    ledger = session.ledger
+    if ref.endswith(".json"):
+        return ledger.add_manifest(parse_manifest(read_text(Path(ref), _MOST_BYTES), ref))
+    if channel := channel_of(session, ref):
+        return _released(channel, ref)
+    if ":" in ref and not ref.startswith("sha256:"):
+        name = ImageName.parse(ref)
+        manifest_id = id_in_tag(name.tag or "")
+        if name.registry and manifest_id and not any(one.image == ref for one in ledger.manifests(manifest_id)):
+            return fetch_records(session, Repository(name), manifest_id)
+        return _only(ref, ledger.manifests(manifest_id) if manifest_id else [])
+    repository, _, cell = ref.rpartition("@")
+    rendered = [one for found in ledger.latest(repository or None, cell) if (one := ledger.manifest(found))]
+    prefix = ref.removeprefix("sha256:").lower()
+    return _only(ref, rendered or (ledger.manifests(prefix) if re.fullmatch("[0-9a-f]+", prefix) else []))
+
+
+def channel_of(session: Session, ref: str) -> Channel | None:
+    """The channel, if the REF is one or counts back from one."""
+    text = re.sub(r"~\d{1,9}$", "", ref)
+    if ":" not in text or ref.endswith(".json") or ref.startswith("sha256:"):
+        return None
+    name = ImageName.parse(text)
+    return open_channel(session, text) if name.tag and not name.digest and not id_in_tag(name.tag) else None
+
+
+def _released(channel: Channel, ref: str) -> Manifest:
+    back = int(ref.partition("~")[2] or 0)
+    live = channel.head()
+    if not live:
+        raise no_history(channel)
+    release = next(itertools.islice(lineage(live, channel.release), back, None), None)
+    if not release:
+        raise Refused(
+            "no-rollback-target", f"{channel} does not go back to {ref}.", f"See `envbuild history {channel}`."
+        )
+    return channel.manifest(release.manifest)
+
+
+def no_history(channel: Channel) -> BadInput:
+    known = ", ".join(channel.session.ledger.channels()[:10]) or "none"
+    hint = f"Channels known here: {known}. `envbuild capture {channel}` records an image made elsewhere."
+    return BadInput("unknown-ref", f"{channel} has no releases.", hint)
+
+
+def _only(ref: str, manifests: list[Manifest]) -> Manifest:
+    if len(manifests) > 1:
+        listed = "\n".join(f"  {manifest.label}" for manifest in manifests[:20])
+        raise BadInput("ambiguous-ref", f"'{ref}' matches several manifests:\n{listed}", "Use NAME@CELL, or an id.")
+    if not manifests:
+        hint = "Give an id, a cell, NAME@CELL, a channel, a pushed tag or a manifest.json. `envbuild list` shows them."
+        raise BadInput("unknown-ref", f"'{ref}' names no manifest.", hint)
+    return manifests[0]

@@ -1,0 +1,161 @@
+"""test: runs an environment's checks on one engine, a fleet, or across nodes."""
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from urllib.parse import urlsplit
+
+from envbuild.checks.access import Wish, reach_devices
+from envbuild.checks.runner import Trial
+from envbuild.engine.client import Engine
+from envbuild.engine.containers import remove_orphans
+from envbuild.errors import BadInput, EnvbuildError, Refused, Unavailable
+from envbuild.model.document import digest_of
+from envbuild.model.evidence import Evidence, Host, Result, latest_results
+from envbuild.model.manifest import CheckDefinition, Manifest
+from envbuild.model.names import did_you_mean
+from envbuild.tasks import in_parallel
+from envbuild.workflows.custody import ensure_image
+from envbuild.workflows.host import driver_warnings
+from envbuild.workflows.outcome import checks_error
+from envbuild.workflows.session import Session
+
+_ACROSS_NODES = "collectives"
+
+
+@dataclass(frozen=True)
+class TestOptions:
+    __test__ = False
+
+    wish: Wish = field(default_factory=Wish)
+    full: bool = False
+    names: Sequence[str] = ()
+    timeout: float | None = None
+    allow_host_tests: bool = False
+    nodes: Sequence[str] = ()
+    master_address: str | None = None
+
+
+@dataclass(frozen=True)
+class HostOutcome:
+    engine: str
+    evidence: Evidence | None
+    error: EnvbuildError | None
+
+
+def test_fleet(session: Session, manifest: Manifest, options: TestOptions, engines: Sequence[str]) -> list[HostOutcome]:
+    """With no engines named, on the default one, or the first node."""
+    _selected(manifest, options)
+
+    def on(name: str | None) -> HostOutcome:
+        try:
+            engine = session.engine_named(name)
+            ensure_image(session, manifest, engine)
+            evidence = run_checks(session, manifest, options, engine)
+        except (Refused, Unavailable) as error:
+            if len(engines) < 2:
+                raise
+            return HostOutcome(name or "", None, error)
+        return HostOutcome(name or engine.endpoint, evidence, checks_error(evidence.checks, options.names))
+
+    names: Sequence[str | None] = engines or options.nodes[:1] or [None]
+    with session.using_store():
+        return in_parallel(on, names, 16)
+
+
+def _selected(manifest: Manifest, options: TestOptions) -> list[CheckDefinition]:
+    known = [check.name for check in manifest.checks]
+    for name in [*options.names, *([_ACROSS_NODES] if options.nodes else [])]:
+        if name not in known:
+            raise BadInput("unknown-check", f"{manifest.label} has no check '{name}'.", f"{did_you_mean(name, known)}.")
+    if not manifest.inventory.interpreter:
+        raise Refused("no-python", f"{manifest.label} has no Python to run checks.", "Capture it again with --python.")
+    names = options.names or [
+        check.name
+        for check in manifest.checks
+        if options.full or not check.optional or (options.nodes and check.name == _ACROSS_NODES)
+    ]
+    timeout = {"timeout": options.timeout} if options.timeout else {}
+    return [check.model_copy(update=timeout) for check in manifest.checks if check.name in names]
+
+
+def open_trial(session: Session, engine: Engine, manifest: Manifest, options: TestOptions) -> Trial:
+    reach = reach_devices(engine, manifest.image, manifest.run, options.wish)
+    if reach.notice:
+        session.progress.warn(reach.notice)
+    logs = session.logs / manifest.cell / f"{manifest.id[:6]}-{digest_of(engine.endpoint)[:6]}"
+    return Trial(engine, manifest, reach, logs, options.allow_host_tests)
+
+
+@contextmanager
+def holding_cards(session: Session, engines: Sequence[Engine], manifest: Manifest) -> Iterator[None]:
+    """One card runs one check at a time, whichever command or thread of this home asks."""
+    with ExitStack() as stack:
+        for endpoint, engine in sorted({engine.endpoint: engine for engine in engines}.items()):
+            if manifest.run.reader:
+                stack.enter_context(session.lock(f"cards {endpoint}", f"the cards of {engine.name}"))
+            session.once.do(("orphans", endpoint), lambda engine=engine: remove_orphans(engine))  # type: ignore[misc]
+        yield
+
+
+def run_checks(session: Session, manifest: Manifest, options: TestOptions, engine: Engine | None = None) -> Evidence:
+    engine = engine or session.engine
+    checks = _selected(manifest, options)
+    across = [check for check in checks if check.name == _ACROSS_NODES and len(options.nodes) > 1]
+    here = [check for check in checks if check not in across]
+    records = []
+    with session.progress.task(f"{manifest.cell}: checking on {engine.name}"):
+        if here:
+            with holding_cards(session, [engine], manifest):
+                records.append(open_trial(session, engine, manifest, options).run(here))
+        if across:
+            records.append(_across_nodes(session, manifest, options, across[0]))
+    evidence = records[0].model_copy(update={"checks": [result for record in records for result in record.checks]})
+    session.ledger.add_evidence([evidence])
+    for warning in driver_warnings(manifest, evidence.host):
+        session.progress.warn(warning)
+    return evidence
+
+
+def _across_nodes(session: Session, manifest: Manifest, options: TestOptions, check: CheckDefinition) -> Evidence:
+    engines = [session.engine_named(node) for node in options.nodes]
+    address = options.master_address or urlsplit(engines[0].endpoint).hostname
+    if not address and not all(engine.is_local for engine in engines):
+        hint = "Give --master-address, or name a remote node first."
+        raise BadInput("no-address", "The other nodes need an address at which to reach the first.", hint)
+    # Below the range from which the system picks ports.
+    given = {"nodes": len(engines), "address": address or "127.0.0.1", "port": random.randrange(20000, 30000)}
+    trials = []
+    for node, engine in enumerate(engines):
+        ensure_image(session, manifest, engine)
+        trial = open_trial(session, engine, manifest, options)
+        reach = replace(trial.reach, access=replace(trial.reach.access, network="host"))
+        trials.append(replace(trial, reach=reach, logs=trial.logs / f"node-{node}"))
+    with holding_cards(session, engines, manifest):
+        for trial in trials:
+            # The others would wait for a node with no card until the deadline, and then fail.
+            if trial.look_at_host()[1]:
+                return trial.run([check])
+        records = in_parallel(
+            lambda node: trials[node].run([check], given | {"node": node}), range(len(trials)), len(trials)
+        )
+    return min(records, key=lambda record: ("failed", "not-run", "passed").index(record.checks[0].status))
+
+
+def passed_here(session: Session, manifest: Manifest, options: TestOptions) -> list[Result] | None:
+    """The earlier results, if every check has passed with this driver, device and runtime."""
+    evidence = session.ledger.evidence(manifest.id)
+    trial = open_trial(session, session.engine, manifest, options)
+    if not evidence or trial.reach.obstacle:
+        return None
+
+    def look() -> Host | None:
+        with holding_cards(session, [session.engine] if manifest.run.reader else [], manifest):
+            host, obstacle = trial.look_at_host()
+        return None if obstacle else host
+
+    host = session.once.do(("host", digest_of(manifest.run.compact())), look)
+    latest = latest_results(manifest, [record for record in evidence if host and record.host.is_like(host)])
+    results = [latest.get(check.name) for check in _selected(manifest, options)]
+    return [result for result in results if result] if all(one and one.status == "passed" for one in results) else None

@@ -1,0 +1,80 @@
+"""verify: is the image what the manifest says, and can it be restored?"""
+
+from collections.abc import Iterator
+
+from envbuild.engine.registry import Repository
+from envbuild.errors import Unavailable
+from envbuild.model.finding import Finding
+from envbuild.model.manifest import Manifest
+from envbuild.model.names import ImageName
+from envbuild.workflows import custody
+from envbuild.workflows.channels import Channel, RegistryChannel
+from envbuild.workflows.refs import channel_of, resolve
+from envbuild.workflows.session import Session
+
+
+def verify(session: Session, ref: str) -> tuple[Manifest, list[Finding]]:
+    """It changes nothing."""
+    with session.using_store():
+        manifest = resolve(session, ref)
+        channel = channel_of(session, ref) if "~" not in ref else None
+        in_registry = ":" in ref and not ref.endswith(".json") and ImageName.parse(ref.partition("~")[0]).registry
+        findings = list(_places(session, manifest, needs_engine=not in_registry or ref == manifest.image))
+        return manifest, [*(_channel(channel, manifest) if channel else ()), *findings]
+
+
+def _channel(channel: Channel, manifest: Manifest) -> Iterator[Finding]:
+    tagged = channel.tagged()
+    if tagged == manifest.content.id:
+        yield Finding("tag", "ok", f"{channel} names {manifest.label}")
+    else:
+        trouble = "has drifted: it names another image than" if tagged else "is gone; it should name"
+        remedy = f"`envbuild promote {channel} {channel}` puts it back."
+        yield Finding("tag", "failed", f"{channel} {trouble} {manifest.label}", remedy)
+    live = channel.head()
+    if live and live.parent and (parent := channel.release(live.parent)):
+        target = channel.manifest(parent.manifest)
+        places = list(_places(channel.session, target, needs_engine=not isinstance(channel, RegistryChannel)))
+        broken = [finding for finding in places if finding.status == "failed"]
+        if any(finding.status == "ok" for finding in places):
+            note = "".join(f"; but {finding.message}" for finding in broken if finding.name != "image")
+            remedy = broken[-1].remedy if note else ""
+            yield Finding("rollback", "failed" if note else "ok", f"{target.label} can be had{note}", remedy)
+        else:
+            why = "; ".join(finding.message for finding in broken)
+            yield Finding("rollback", "failed", f"{target.label} cannot be had: {why}", "Import an export of it.")
+
+
+def _places(session: Session, manifest: Manifest, *, needs_engine: bool) -> Iterator[Finding]:
+    copy = session.copies.find(manifest.content.id)
+    damage = session.copies.damage(copy, reread=True) if copy else []
+    origins = session.ledger.origins(manifest.id)
+    if needs_engine:
+        yield _on_engine(session, manifest, restorable=bool((copy and not damage) or origins))
+    if damage:
+        remedy = "While the engine has the image, `envbuild promote` or `export` of it mends the copy."
+        message = f"the second copy is damaged: {len(damage)} of its files, such as {session.store.path(damage[0])}"
+        yield Finding("copy", "failed", message, remedy)
+    elif copy:
+        yield Finding("copy", "ok", f"the second copy's {len(copy.blobs)} files are whole")
+    elif not origins:
+        yield Finding("copy", "warning", "there is no second copy", "`promote`, `push` and `export` each make one.")
+    for origin in origins:
+        try:
+            image, message = custody.published(Repository(ImageName.parse(origin)), manifest)
+        except Unavailable as error:
+            yield Finding("registry", "warning", error.message, error.hint)
+        else:
+            remedy = "" if image else f"`envbuild push {manifest.id[:12]} {origin}` from a machine that has it."
+            yield Finding("registry", "ok" if image else "failed", message, remedy)
+
+
+def _on_engine(session: Session, manifest: Manifest, *, restorable: bool) -> Finding:
+    image = session.engine.inspect(manifest.image)
+    if image and image.content == manifest.content:
+        return Finding("image", "ok", f"{manifest.image} has the manifest's layers and configuration")
+    remedy = f"`envbuild run {manifest.id[:12]} -- true` restores it." if restorable else "Import an export of it."
+    if not image:
+        return Finding("image", "failed", f"{manifest.image} is missing from the engine", remedy)
+    differs = "layers" if image.content.layers != manifest.layers else "configuration"
+    return Finding("image", "failed", f"{manifest.image} has other {differs} than the manifest", remedy)
