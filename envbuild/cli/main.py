@@ -1,5 +1,6 @@
 """The entry point, and the one place where errors become output and exit codes."""
 
+import gc
 import io
 import os
 import signal
@@ -51,6 +52,9 @@ def _dispatch(arguments: list[str]) -> Reply:
 
 
 def main() -> NoReturn:
+    # Most of a short command is imports, during which looking for cycles and for plugins is wasted.
+    gc.set_threshold(200_000)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     for number in _SIGNALS:
         # Under nohup, a hang-up is to be ignored.
         if number != getattr(signal, "SIGHUP", None) or signal.getsignal(number) != signal.SIG_IGN:
@@ -65,4 +69,6 @@ def main() -> NoReturn:
         console.close()
     with suppress(BrokenPipeError):
         show(reply, console.warnings, as_json="--json" in arguments and arguments[0] != "run")
+    # Nor is there anything to collect at exit.
+    gc.freeze()
     sys.exit(reply.error.exit_code if reply.error else 0)

@@ -18,9 +18,9 @@ class Device:
         self.kind: str = framework["device"]
         self.is_card = self.kind != "cpu"
         self.name = f"{self.kind}:{index}" if self.is_card else "cpu"
-        self.module: Any = getattr(torch, self.kind, False)
+        require(hasattr(torch, self.kind), f"torch {torch.__version__} has no device '{self.kind}'")
+        self.module = getattr(torch, self.kind)
         if self.is_card:
-            require(self.module, f"torch {torch.__version__} has no device '{self.kind}'")
             if not self.module.is_available():
                 raise NoDevice(f"torch.{self.kind}.is_available() is False")
             self.module.set_device(index)

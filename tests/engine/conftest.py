@@ -1,0 +1,80 @@
+import hashlib
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.rig import packages, vendors
+from tests.rig.engine import CACHE, PrivateEngine
+from tests.rig.project import Project
+from tests.rig.servers import Registry
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests with real torch share one worker, and so its engine's layers; each other file stays together."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("torch" if "real" in item.fixturenames else item.path.stem))
+
+
+@pytest.fixture(scope="session")
+def _engine():
+    if not os.environ.get("CI") and not (os.geteuid() == 0 and (CACHE / "wheels").is_dir()):
+        pytest.skip("these tests start engines: run scripts/test as root")
+    with PrivateEngine() as engine:
+        yield engine
+
+
+@pytest.fixture(scope="session")
+def _engine26(_engine):
+    with PrivateEngine(containerd_store=True, runtimes={}) as engine:
+        yield engine
+
+
+@pytest.fixture
+def engine(_engine):
+    yield _engine.with_base()
+    _engine.unplug()
+    assert _engine.containers() == [], "a container outlived its command"
+
+
+@pytest.fixture
+def engine26(_engine26):
+    """Docker 26 with the containerd store and no vendor runtime. It starts each test with no image."""
+    yield _engine26
+    assert _engine26.containers() == [], "a container outlived its command"
+    _engine26.docker("system", "prune", "-af")
+
+
+@pytest.fixture
+def new_project(tmp_path, request):
+    """Makes projects that share an image name which no other test uses, each with a home of its own."""
+    name = "t" + hashlib.sha256(request.node.nodeid.encode()).hexdigest()[:8]
+    yield lambda engine, folder="project": Project(tmp_path / folder, engine, name)
+    shutil.rmtree(tmp_path, ignore_errors=True)
+
+
+@pytest.fixture
+def project(new_project, engine):
+    return new_project(engine)
+
+
+@pytest.fixture
+def registry(tmp_path):
+    with Registry(tmp_path / "registry") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def real(_engine, tmp_path_factory):
+    """Real torch, on one base with every stand-in SDK, so that it is unpacked as seldom as can be."""
+    folder = Path(tmp_path_factory.mktemp("real"))
+    public, vendor = packages.real_wheels(folder / "public"), folder / "vendor"
+    vendor.mkdir()
+    packages.relabelled_torch(vendor, vendors.TORCH_MUSA)
+    vendors.plugin_wheel(vendor, "torch_musa", vendors.TORCH_MUSA)
+    sdks = vendors.musa_sdk("5.2.0") | vendors.cann_sdk() | {"/opt/acme/VERSION": "Acme SDK 7.1\n"}
+    base = _engine.with_base().derive("rig/sdks:1", files=sdks)
+    yield {"base": base, "public": str(public), "vendor": str(vendor), "folder": folder}
+    shutil.rmtree(folder, ignore_errors=True)
