@@ -12,7 +12,7 @@ from envbuild.checks.steps import PlanResult, Step, StepResult
 from envbuild.errors import Refused
 from envbuild.model import versions
 from envbuild.model.evidence import Status
-from envbuild.model.manifest import CheckDefinition, Manifest
+from envbuild.model.manifest import CheckDefinition, Inventory
 
 # Chosen anew in each run, so that a kernel's answer cannot be a constant.
 _KERNEL_SIZE = random.randrange(500, 1000)
@@ -45,9 +45,9 @@ def steps_for(check: CheckDefinition, given: dict[str, Any] | None = None) -> li
     return [step | {"run": check.run, "needs_card": check.device}] if check.run else []
 
 
-def judge(check: CheckDefinition, manifest: Manifest, plan: PlanResult) -> Judged:
+def judge(check: CheckDefinition, recorded: Inventory, plan: PlanResult) -> Judged:
     if check.pins:
-        return _judge_pins(check, manifest, plan)
+        return _judge_pins(check, recorded, plan)
     step = plan.steps.get(check.name)
     if step and step.timed_out:
         return Judged("failed", f"timed out: no answer within {check.timeout:g} s", step)
@@ -62,13 +62,13 @@ def judge(check: CheckDefinition, manifest: Manifest, plan: PlanResult) -> Judge
     return _judge_command(step, f"sum={_KERNEL_SIZE**2}" if check.kernel else check.expect)
 
 
-def _judge_pins(check: CheckDefinition, manifest: Manifest, plan: PlanResult) -> Judged:
+def _judge_pins(check: CheckDefinition, recorded: Inventory, plan: PlanResult) -> Judged:
     assert check.pins
     try:
-        observed = survey.read_inventory(plan, manifest.inventory.interpreter or "", None)
+        observed = survey.read_inventory(plan, recorded.interpreter or "", None)
     except Refused as error:
         return Judged("failed", error.message, plan.steps.get("/packages"))
-    result = judge_pins(check.pins, observed, manifest.inventory)
+    result = judge_pins(check.pins, observed, recorded)
     return Judged(result.status, result.detail, plan.steps["/packages"], remedy=result.remedy)
 
 

@@ -84,7 +84,7 @@ class Trial:
             if not self.allow_host_tests:
                 return Judged("not-run", "it runs code on this host", remedy="Pass --allow-host-tests to allow that.")
             return run_testinfra(self.engine, self.manifest.image, check, Access() if obstacle else self.reach.access)
-        judged = kinds.judge(check, self.manifest, plan)
+        judged = kinds.judge(check, self.manifest.inventory, plan)
         if judged.step and judged.step.kind == "NoDevice" and host.devices:
             return replace(judged, status="failed", detail=f"{judged.detail}, though the host has a {host.devices[0]}")
         return judged

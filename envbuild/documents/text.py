@@ -7,6 +7,7 @@ from pathlib import Path
 from envbuild.errors import BadInput, InvalidFile, Problem
 
 MOST_BYTES = 1 << 20
+_MOST_LINES = 50_000
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -37,6 +38,8 @@ def read_text(path: Path, most_bytes: int = MOST_BYTES) -> str:
         cause = "the file is not UTF-8, UTF-16 or GB18030 text"
         raise InvalidFile([Problem(str(path), line, cause, "Save it as UTF-8")]) from None
     text = re.sub("\r+\n|\r", "\n", text.replace("\ufeff", "")).removesuffix("\x1a")
+    if most_bytes == MOST_BYTES and text.count("\n") > _MOST_LINES:
+        raise InvalidFile([Problem(str(path), 1, f"the file has over {_MOST_LINES:,} lines", "Split it")])
     if conflict := re.search(r"^<{7}( |$)", text, re.MULTILINE):
         line = text.count("\n", 0, conflict.start()) + 1
         fix = "Keep one side" + (", then run `envbuild lock`" if path.suffix == ".lock" else "")
@@ -55,7 +58,8 @@ def _decode(data: bytes) -> str:
     except UnicodeDecodeError:
         return data.decode("gb18030")
     if _MISREAD_GB18030.search(text) and not _CHINESE.search(text) and not _REAL_WORDS.search(text):
-        other = data.decode("gb18030", errors="replace")
+        # The common characters only: rare ones are likelier to be UTF-8 after all.
+        other = data.decode("gb2312", errors="replace")
         if "\ufffd" not in other:
             return other
     return text

@@ -92,8 +92,8 @@ class _Builder:
         indent = len(line) - len(line.lstrip(" "))
         if self._block_indent is not None and (indent > self._block_indent or not line.strip()):
             return line
-        block = re.match(r"([ -]*)(?:.*:\s+|)[|>][+-]?\s*(#.*)?$", line)
-        self._block_indent = (len(block[1]) if ":" in line else indent) if block else None
+        block = re.search(r"[:-]\s[|>][+-]?$", " ".join(line.partition(" #")[0].split()))
+        self._block_indent = (len(line) - len(line.lstrip(" -")) if ":" in line else indent) if block else None
         line = re.sub(r"^( *-)\t+", r"\1 ", line.rstrip())
         if line.lstrip().startswith("#"):
             return ""
@@ -163,7 +163,7 @@ class _Builder:
             node.depth = max(node.depth, child.depth + 1)
             if node.nodes > MOST_NODES or node.characters > MOST_CHARACTERS:
                 cause = f"with aliases expanded, the file has over {MOST_NODES:,} values or 4 MiB of text"
-                raise self._fatal(child.line, cause, "Use fewer values and aliases")
+                raise self._fatal(event.start_mark.line + 1, cause, "Use fewer values and aliases")
         node.value = children if isinstance(start, yaml.SequenceStartEvent) else self._mapping(node, children)
         return node
 

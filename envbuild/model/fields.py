@@ -30,18 +30,19 @@ class Written(Document):
         return text
 
 
-def _shaped(is_right: Callable[[str], object], complaint: str) -> AfterValidator:
+def _shaped(is_right: Callable[[str], object], complaint: str, *, fixed: bool = False) -> AfterValidator:
+    """Unless it is `fixed`, the text may hold placeholders, and is checked again once they are filled in."""
+
     def check(value: str) -> str:
-        # Axis values are plain words, so text that is right with one of them is safe with any.
-        if not is_right(PLACEHOLDER.sub("1", value)):
+        if not is_right(value) and (fixed or not any(is_right(PLACEHOLDER.sub(one, value)) for one in ("1", "3.1"))):
             raise ValueError(f"{value!r} {complaint}")
         return value
 
     return AfterValidator(check)
 
 
-def _like(pattern: str, complaint: str) -> AfterValidator:
-    return _shaped(lambda text: re.fullmatch(pattern, text, re.ASCII), complaint)
+def _like(pattern: str, complaint: str, *, fixed: bool = False) -> AfterValidator:
+    return _shaped(lambda text: re.fullmatch(pattern, text, re.ASCII), complaint, fixed=fixed)
 
 
 def _location(value: str) -> str:
@@ -109,8 +110,9 @@ Image = Annotated[str, _shaped(ImageName.is_valid, "is not an image reference. W
 Repository = Annotated[
     str,
     _shaped(
-        lambda text: ImageName.is_valid(text) and ImageName.parse(text).repository == text and text != "1",
+        lambda text: ImageName.is_valid(text) and ImageName.parse(text).repository == text,
         "is not an image repository. Use lower-case letters, digits, '.', '_' and '-', with no tag",
+        fixed=True,
     ),
 ]
 SystemPackage = Annotated[
@@ -122,14 +124,17 @@ SystemPackage = Annotated[
     AfterValidator(_location),
 ]
 AxisName = Annotated[
-    str, _like(r"[A-Za-z][\w-]{0,39}", "is not an axis name. Use letters, digits and '_'"), AfterValidator(axis_name)
+    str,
+    _like(r"[A-Za-z][\w-]{0,39}", "is not an axis name. Use letters, digits and '_'", fixed=True),
+    AfterValidator(axis_name),
 ]
 AxisValue = Annotated[
     str,
     AfterValidator(lambda value: re.sub(r"^[vV](?=\d+\.\d)", "", value)),
-    _shaped(
-        lambda text: re.fullmatch(r"[A-Za-z0-9][\w.+-]{0,63}", text, re.ASCII),
+    _like(
+        r"[A-Za-z0-9][\w.+-]{0,63}",
         "is not an axis value. Give one exact value in letters, digits, '.', '_', '+' and '-'",
+        fixed=True,
     ),
 ]
 Axes = Annotated[dict[AxisName, AxisValue], BeforeValidator(_by_axis)]

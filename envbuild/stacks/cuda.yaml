@@ -10,7 +10,7 @@ packages: {torch: vendor, torchvision: vendor, torchaudio: vendor, triton: vendo
 rules:
   - when: {cuda: 13.0, torch: 2.11}
     verdict: supported
-    reason: torch 2.11.0+cu130 passed envbuild's probes on an H100 with driver 580.
+    reason: torch 2.11.0+cu130 passed envbuild's probes on an H200 with driver 580, outside a container.
     source: envbuild's docs/stacks.md
   - {when: {cuda: "<11"}, verdict: rejected, source: the cuda stack, reason: The stack covers CUDA 11 and later.}
 

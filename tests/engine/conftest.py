@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.rig import packages, vendors
-from tests.rig.engine import CACHE, PrivateEngine
+from tests.rig.engine import BASE, CACHE, PrivateEngine
 from tests.rig.project import Project
 from tests.rig.servers import Registry
 
@@ -23,7 +23,7 @@ def _engine():
     if not os.environ.get("CI") and not (os.geteuid() == 0 and (CACHE / "wheels").is_dir()):
         pytest.skip("these tests start engines: run scripts/test as root")
     with PrivateEngine() as engine:
-        yield engine
+        yield engine.with_base()
 
 
 @pytest.fixture(scope="session")
@@ -34,7 +34,7 @@ def _engine26(_engine):
 
 @pytest.fixture
 def engine(_engine):
-    yield _engine.with_base()
+    yield _engine
     _engine.unplug()
     assert _engine.containers() == [], "a container outlived its command"
 
@@ -75,6 +75,6 @@ def real(_engine, tmp_path_factory):
     packages.relabelled_torch(vendor, vendors.TORCH_MUSA)
     vendors.plugin_wheel(vendor, "torch_musa", vendors.TORCH_MUSA)
     sdks = vendors.musa_sdk("5.2.0") | vendors.cann_sdk() | {"/opt/acme/VERSION": "Acme SDK 7.1\n"}
-    base = _engine.with_base().derive("rig/sdks:1", files=sdks)
+    base = _engine.derive("rig/sdks:1", base=BASE, files=sdks)
     yield {"base": base, "public": str(public), "vendor": str(vendor), "folder": folder}
     shutil.rmtree(folder, ignore_errors=True)

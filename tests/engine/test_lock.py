@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from tests.rig import packages
-from tests.rig.engine import BASE
+from tests.rig.engine import BASE, SMALL
 from tests.rig.servers import certificate, serve
 
 
@@ -89,7 +89,7 @@ def test_a_pair_with_contradicting_metadata_needs_deps_false_which_is_recorded(p
     assert (shown["packages"]["torch"], shown["deps_ignored"]) == ("2.7", ["vllm"])
 
 
-def test_a_withdrawn_base_is_named_by_digest_and_rollback_still_works(project, engine, registry):
+def test_a_withdrawn_base_is_named_by_digest_and_rollback_still_works(project, engine, engine26, registry):
     base = engine.derive(f"{registry.host}/base:1", files={"/marker": project.name})
     engine.docker("push", base)
     engine.docker("rmi", base)
@@ -100,8 +100,7 @@ def test_a_withdrawn_base_is_named_by_digest_and_rollback_still_works(project, e
     locked = project.lock()["foundation"]["base"]
     engine.docker("push", engine.derive(base, files={"/marker": "a substitute"}))
     registry.collect_garbage()
-    ours = [tag for tag in engine.docker("images", "--format={{.Repository}}:{{.Tag}}").split() if project.name in tag]
-    engine.docker("rmi", *ours, f"envbuild-base:{locked['content'][:24]}")
+    project.engine, project.env["DOCKER_HOST"] = engine26, engine26.url
     assert locked["digest"] in project.error("render", "--locked")
     project("rollback", project.channel)
     assert project.running() == "1"
@@ -228,7 +227,7 @@ def test_wheels_that_would_break_in_silence_fail_the_lock(project, engine, in_ba
     project.wheel("one", "1", files={"shared/__init__.py": "one", "tests/__init__.py": "one"})
     project.wheel("two", "1", files=files | {"tests/__init__.py": "two"})
     base = (
-        engine.derive(f"{project.name}:base", files=packages.installed("old", "1", files=in_base)) if in_base else BASE
+        engine.derive(f"{project.name}:base", files=packages.installed("old", "1", files=in_base)) if in_base else SMALL
     )
     project.matrix(base=base, packages=["one", "two"])
     assert said in project.error("lock")
@@ -240,7 +239,7 @@ def test_stored_debs_outlive_their_repository_and_signatures_are_never_waived(pr
     old = packages.deb(repository / "pool", "toy", "1.0", control="Pre-Depends: libtoy")
     packages.deb(repository / "pool", "extra", "1.0")
     (project.folder / "key.gpg").write_bytes(packages.sign_repository(repository))
-    base = engine.derive("rig/no-sources:1", "RUN rm /etc/apt/sources.list")
+    base = engine.derive("rig/no-sources:1", "RUN rm /etc/apt/sources.list", base=BASE)
     with serve(repository) as server:
         apt = {"repos": [{"url": server.url, "suite": "jammy", "components": ["main"], "key": "key.gpg"}]}
         project.matrix(base=base, apt=apt, system=["toy", "bash"])
@@ -262,7 +261,7 @@ def test_stored_debs_outlive_their_repository_and_signatures_are_never_waived(pr
 
 
 def test_a_base_with_no_python_gets_one_from_the_distributions_mirror(project, engine):
-    base = engine.derive("rig/no-python:1", "RUN apt-get purge -y --auto-remove 'python3*' 'libpython3*'")
+    base = engine.derive("rig/no-python:1", "RUN apt-get purge -y --auto-remove 'python3*' 'libpython3*'", base=BASE)
     project.wheel("app", "1")
     project.matrix(base=base, python="3.11", packages=["app"])
     assert project.running(project.cell()["image"]) == "1"
@@ -273,8 +272,8 @@ def test_an_archive_by_url_is_checked_against_the_matrix(project, engine):
     archive = packages.tar(project.wheels / "sdk.tar.gz", {"install.sh": "#!/bin/sh\necho 7 > /opt/sdk"})
     with serve(project.wheels) as server:
         entry = {"file": f"{server.url}/sdk.tar.gz", "install": "./install.sh"}
-        project.matrix(archives=[entry | {"sha256": "a" * 64}])
+        project.matrix(base=BASE, archives=[entry | {"sha256": "a" * 64}])
         assert sha256(archive) in project.error("lock")
-        project.matrix(archives=[entry | {"sha256": sha256(archive)}])
+        project.matrix(base=BASE, archives=[entry | {"sha256": sha256(archive)}])
         assert engine.run(project.cell()["image"], "cat", "/opt/sdk") == "7"
     assert "127.0.0.1" not in str(project.lock())

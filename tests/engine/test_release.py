@@ -6,6 +6,7 @@ from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
 from tests.rig import packages
+from tests.rig.engine import SMALL
 
 
 def damage(path):
@@ -51,7 +52,7 @@ def test_the_gate_force_and_expect(project):
 
 
 def test_rollback_survives_a_prune_with_every_source_gone(new_project, engine26):
-    project = new_project(engine26.with_base())
+    project = new_project(engine26.with_base(SMALL))
     a, b = project.generations("1", "2")
     for manifest in (a, b):
         project("promote", manifest, project.channel)

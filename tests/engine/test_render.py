@@ -71,7 +71,7 @@ def test_a_changed_template_rebuilds(project, engine):
 
 
 def test_the_store_and_the_dockerfile_each_suffice_once_the_sources_are_gone(new_project, engine26):
-    project = new_project(engine26.with_base())
+    project = new_project(engine26.with_base(BASE))
     packages.real_wheels(project.wheels, "setuptools-*")
     project.wheel("app", "1", ["built"])
     packages.sdist(project.wheels, "built", "3")
@@ -80,7 +80,9 @@ def test_the_store_and_the_dockerfile_each_suffice_once_the_sources_are_gone(new
     for name, text in packages.project_files("mine", "0.1").items():
         project.write(f"gone/src/{name}", text)
     archives = [{"file": "gone/sdk.tar.gz", "install": "./install.sh"}]
-    project.matrix(packages=["app", {"path": "./gone/src"}], system=["./gone/tool_1.0_all.deb"], archives=archives)
+    project.matrix(
+        base=BASE, packages=["app", {"path": "./gone/src"}], system=["./gone/tool_1.0_all.deb"], archives=archives
+    )
     first = project("show", project.cell()["manifest"])
     assert (first["packages"], first["system"]["tool"]) == ({"app": "1", "built": "3", "mine": "0.1"}, "1.0")
 
@@ -105,11 +107,11 @@ def test_a_heavy_wheel_has_one_layer_on_every_base_and_in_every_rebuild(project,
         "heavy", "1", files={"heavy/__init__.py": "NAMES = {'a', 'b', 'c'}", "heavy/data": os.urandom(5 << 20)}
     )
     project.wheel("light", "1")
-    engine.derive("rig/base:2", files={"/marker": "2"})
-    project.matrix(axes={"on": ["1", "2"]}, base="rig/base:{{ on }}", packages=["heavy", "light"])
+    engine.derive("rig/small:2", files={"/marker": "2"})
+    project.matrix(axes={"on": ["1", "2"]}, base="rig/small:{{ on }}", packages=["heavy", "light"])
     one, two = project("render")["cells"]
     assert engine.layers(one["image"])[-2:] == engine.layers(two["image"])[-2:]
-    engine.docker("build", "--no-cache", "-t", "rig/again:1", "-f", one["dockerfile"], one["context"])
+    engine.docker("build", "--no-cache", "--network=none", "-t", "rig/again:1", "-f", one["dockerfile"], one["context"])
     assert engine.layers("rig/again:1")[-2:] == engine.layers(one["image"])[-2:]
     assert engine.run(one["image"], "sh", "-c", "ls /envbuild/lib/*/site-packages/heavy/__pycache__").endswith(".pyc")
 
@@ -121,6 +123,7 @@ def test_settings_reach_the_image_as_the_text_that_was_written(project, engine):
     )
     project.write("我的 文件/a b.txt", "copied")
     project.matrix(
+        base=BASE,
         packages=["app"],
         env={"NASTY": nasty, "PATH": "/opt/bin:${PATH}", "A": "${Z}/lib:${UNSET}", "Z": "/z"},
         labels={"note": f"{nasty} $PATH"},
@@ -149,7 +152,9 @@ def test_settings_reach_the_image_as_the_text_that_was_written(project, engine):
 
 
 def test_the_environment_sees_a_base_whose_python_is_a_virtual_environment(project, engine):
-    base = engine.derive("rig/venv:1", "RUN python3 -m venv /opt/venv", "ENV PATH=/opt/venv/bin:$PATH", "USER nobody")
+    base = engine.derive(
+        "rig/venv:1", "RUN python3 -m venv /opt/venv", "ENV PATH=/opt/venv/bin:$PATH", "USER nobody", base=BASE
+    )
     project.wheel("setuptools", "99")
     project.matrix(base=base, packages=["pip", "setuptools>=99"])
     image = project.cell()["image"]
@@ -257,7 +262,11 @@ def test_no_build_stops_at_a_dockerfile_and_a_bake_file_that_both_work(project, 
     project.matrix(axes={"v": ["1.0+x"]}, packages=["app"], env={"V": "{{ v }}"})
     cell = project.cell("--no-build", "--out", "out dir")
     assert (cell["status"], cell["manifest"], project("list")["manifests"]) == ("rendered", None, [])
-    engine.docker("buildx", "bake", "--load", cwd=project.folder / "out dir")
+    # Debian's buildx is too old to take `network` from a bake file, and this engine has no default network.
+    project.write("out dir/compose.yaml", "services: {v1_0_x: {build: {network: none}}}")
+    engine.docker(
+        "buildx", "bake", "--load", "-f", "compose.yaml", "-f", "docker-bake.json", cwd=project.folder / "out dir"
+    )
     assert project.running(f"{project.name}:v1.0_x.bake") == "1"
 
 
@@ -268,7 +277,7 @@ def test_a_draft_builds_with_pip(project, engine):
     packages.tar(project.folder / "sdk dir/sdk-1.tar.gz", {"install.sh": "#!/bin/sh\necho 7 > /opt/sdk"})
     archives = [{"file": "sdk dir/sdk-*.tar.gz", "install": "./install.sh"}]
     sources = {"default": "./wheels", "vendor": "./vendor"}
-    project.matrix(sources=sources, packages=[{"require": "plugin", "from": "vendor"}], archives=archives)
+    project.matrix(base=BASE, sources=sources, packages=[{"require": "plugin", "from": "vendor"}], archives=archives)
     cell = project.cell("--draft")
     engine.docker("build", "--network=none", "-t", "rig/draft:1", "-f", cell["dockerfile"], cell["context"])
     script = "import plugin, helper; print(plugin.VERSION, helper.VERSION, open('/opt/sdk').read())"

@@ -7,6 +7,7 @@ from envbuild.engine.registry import Repository
 from envbuild.ledger.remote import RemoteHistory
 from envbuild.model.names import ImageName
 from envbuild.model.release import after
+from tests.rig.engine import SMALL
 from tests.rig.project import statuses
 from tests.rig.servers import Registry
 
@@ -14,7 +15,7 @@ from tests.rig.servers import Registry
 @pytest.fixture(params=["to-containerd", "from-containerd"])
 def machines(request, new_project, engine, engine26):
     """Two engines with different image stores, each with a home of its own. The first builds."""
-    first, second = (engine, engine26) if request.param == "to-containerd" else (engine26.with_base(), engine)
+    first, second = (engine, engine26) if request.param == "to-containerd" else (engine26.with_base(SMALL), engine)
     return new_project(first, "builder"), new_project(second, "other")
 
 
@@ -69,11 +70,11 @@ def test_a_registry_channel_is_read_tested_and_rolled_back_from_an_empty_home(ma
         builder("promote", manifest, channel)
     registry.collect_garbage()
 
-    before = other.engine.docker("images", "-q")
+    before = sorted(other.engine.docker("images", "-q").split())
     assert other.history(channel) == [("promote", a), ("promote", b)]
     other("verify", channel)
     other("rollback", channel, "--expect", b)
-    assert other.engine.docker("images", "-q") == before, "a rollback in a registry pulls no layer"
+    assert sorted(other.engine.docker("images", "-q").split()) == before, "a rollback in a registry pulls no layer"
     assert builder.history(channel)[-1] == ("rollback", a)
     assert statuses(other("test", channel)) == {"pins": "passed"}
     other.engine.docker("pull", channel)
@@ -114,8 +115,8 @@ def test_a_hollow_image_is_found_refused_and_mended_by_a_machine_that_has_it(pro
 
 
 def test_an_image_with_an_index_survives_the_registrys_clean_up(new_project, engine, engine26, registry):
-    builder = new_project(engine26.with_base(), "builder")
-    builder.write("Dockerfile", "FROM rig/base:1\nRUN echo indexed > /marker")
+    builder = new_project(engine26.with_base(SMALL), "builder")
+    builder.write("Dockerfile", f"FROM {SMALL}\nRUN echo indexed > /marker")
     engine26.docker("buildx", "build", "--provenance=true", "--network=none", "-t", "indexed:1", builder.folder)
     ref = builder("push", builder("capture", "indexed:1")["id"], f"{registry.host}/train")["ref"]
     registry.collect_garbage()

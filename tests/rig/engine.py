@@ -3,17 +3,27 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "envbuild"
 BASE = "rig/base:1"
+# A fifth of its size, for the many tests that copy images about and need little but Python.
+SMALL = "rig/small:1"
+_IN_SMALL = re.compile(
+    r"\./(bin|lib|lib64|tmp|mnt|etc/(passwd|group|os-release|python3.11.*)|usr/lib64/.*|usr/lib/os-release"
+    r"|var/lib/dpkg/status|usr/lib/python3.11/(?!lib2to3|pydoc_data|asyncio|test|unittest/mock).*"
+    r"|usr/bin/(python3(.11)?|sh|dash|dpkg-query|cat|echo|env|head|ln|ls|mkdir|printenv|sed|sleep|touch|true|yes)"
+    r"|usr/lib/[^/]+/(ld-|lib(c|m|z|md|acl|expat|selinux|pcre2-8|ffi)\.so).*)"
+)
 RUNTIMES = {"mt": "MTHREADS_VISIBLE_DEVICES", "ascend": "ASCEND_VISIBLE_DEVICES", "acme": "ACME_CARDS"}
 
 
@@ -136,18 +146,25 @@ class PrivateEngine:
     def containers(self):
         return self.docker("ps", "-aq").split()
 
-    def with_base(self):
-        if not self.inspect(BASE):
-            self.docker(
-                "import",
-                "--change",
-                "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin",
-                CACHE / "base.tar",
-                BASE,
-            )
+    def with_base(self, *bases):
+        for base in bases or (BASE, SMALL):
+            if not self.inspect(base):
+                root = CACHE / "base.tar" if base == BASE else self._small_tar()
+                self.docker(
+                    "import", "--change", "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin", root, base
+                )
         return self
 
-    def derive(self, tag, *instructions, base=BASE, files=None):
+    def _small_tar(self):
+        path = self.folder / "small.tar"
+        if not path.exists():
+            with tarfile.open(CACHE / "base.tar") as whole, tarfile.open(path, "w") as small:
+                for member in whole:
+                    if _IN_SMALL.fullmatch(member.name):
+                        small.addfile(member, whole.extractfile(member) if member.isfile() else None)
+        return path
+
+    def derive(self, tag, *instructions, base=SMALL, files=None):
         """An image made by hand, as a team would have before envbuild."""
         with tempfile.TemporaryDirectory() as folder:
             for name, text in (files or {}).items():

@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from tests.rig import packages
-from tests.rig.engine import BASE
+from tests.rig.engine import SMALL
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,7 +22,9 @@ class Project:
         self.wheels.mkdir(exist_ok=True)
         # With no engine of the test's own, the machine's must be out of reach.
         env = engine.env if engine else os.environ | {"DOCKER_HOST": f"unix://{self.folder}/no.sock"}
-        self.env = {name: value for name, value in env.items() if not name.startswith(("PIP_", "ENVBUILD_"))}
+        self.env = {
+            name: value for name, value in env.items() if not name.startswith(("PIP_", "ENVBUILD_", "PYTHONDONTWRITE"))
+        }
         self.env |= {"ENVBUILD_HOME": str(self.home), "PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": "1"}
         self.channel = f"{name}:prod"
 
@@ -34,7 +36,7 @@ class Project:
 
     def matrix(self, **keys):
         """A key given as None is left out."""
-        keys = {"name": self.name, "stack": "cpu", "base": BASE, "sources": {"default": "./wheels"}} | keys
+        keys = {"name": self.name, "stack": "cpu", "base": SMALL, "sources": {"default": "./wheels"}} | keys
         return self.write(
             "envbuild.yaml", yaml.safe_dump({key: value for key, value in keys.items() if value is not None})
         )

@@ -192,7 +192,8 @@ def ssh_way_into(engine, folder):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
     (folder / "sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\nStrictModes no\n"
-        f"PidFile none\nPasswordAuthentication no\nForceCommand {shutil.which('docker')} -H {engine.url} system dial-stdio\n"
+        "PidFile none\nPasswordAuthentication no\n"
+        f"ForceCommand {shutil.which('docker')} -H {engine.url} system dial-stdio\n"
     )
     options = (
         f"-F none -i {folder}/user -o StrictHostKeyChecking=no -o UserKnownHostsFile={folder}/known -o LogLevel=error"

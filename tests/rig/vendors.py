@@ -11,8 +11,9 @@ CANN_HOME = "/usr/local/Ascend/cann-8.5.0"
 
 # It "compiles" to a script that gives the kernel's sum.
 _MCC = """#!/bin/sh
-if [ "$1" = --version ]; then printf 'clang version 14.0.0\\nmcc version %s\\n' VERSION; exit; fi
-grep -q __global__ "$1" && printf '#!/bin/sh\\necho sum=$(($1 * $1 + ${#RIG_FAULT}))\\n' > kernel && chmod +x kernel
+[ "$1" = --version ] && printf 'clang version 14.0.0\\nmcc version VERSION\\n' && exit
+grep -q __global__ "$1" && printf '#!/bin/sh\\necho sum=$(($1 * $1 + ${#RIG_FAULT}))\\n' > kernel
+chmod +x kernel
 """
 
 

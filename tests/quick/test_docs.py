@@ -1,0 +1,51 @@
+"""The manual's examples are real: its YAML loads, its commands parse, and its links lead somewhere."""
+
+import re
+import shlex
+
+import pytest
+import typer
+
+from envbuild.cli.main import app
+from envbuild.model.matrix import Matrix
+from envbuild.model.stack import Stack
+from tests.rig.project import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+COMMANDS = typer.main.get_command(app).commands
+
+
+def blocks(language):
+    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.MULTILINE | re.DOTALL)
+    return [block for page in PAGES for block in pattern.findall(page.read_text(encoding="utf-8"))]
+
+
+@pytest.mark.parametrize("text", blocks("yaml"), ids=lambda text: text[:24])
+def test_yaml_examples_load(load, text):
+    is_matrix = re.search("^stack:", text, re.MULTILINE)
+    axes = "{kit: 7, torch: 2.11}" if "acme" in text else "{sdk: 5.3, torch: 2.11, torch_musa: 2.11}"
+    matrix = load(text) if is_matrix else load(f"stack: example.txt\naxes: {axes}", example=text)
+    assert "supported" in [cell.verdict for cell in matrix.cells]
+
+
+def test_commands_in_the_manual_and_the_help_parse():
+    texts = [*blocks("sh"), *(command.epilog for command in COMMANDS.values())]
+    lines = [line for text in texts for line in re.findall(r"\benvbuild ([a-z][^|>\n]*)", text)]
+    assert len(lines) > 40
+    for line in lines:
+        name, *arguments = shlex.split(line, comments=True)
+        assert COMMANDS[name].make_context(name, arguments).params, line
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+@pytest.mark.parametrize(
+    ("page", "names"), [("matrix", Matrix.model_fields), ("stacks", Stack.model_fields), ("commands", COMMANDS)]
+)
+def test_every_key_and_command_is_described(page, names):
+    text = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
+    assert [name for name in names if not re.search(rf"`{name}\b|^{name}:", text, re.MULTILINE)] == []

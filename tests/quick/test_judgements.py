@@ -1,0 +1,128 @@
+"""The pure rules: evidence, acceptance, layers and exit codes."""
+
+import math
+import random
+from collections import Counter
+
+import pytest
+
+from envbuild.errors import worst_exit_code
+from envbuild.images.layers import plan_layers
+from envbuild.model.acceptance import Group, Round, judge_upgrade
+from envbuild.model.evidence import Evidence, Host, Result, objections
+from envbuild.model.lock import LockedWheel
+from envbuild.model.manifest import Annotations, CheckDefinition, Inventory, Manifest
+from envbuild.model.stack import RunOptions
+
+MANIFEST = Manifest(
+    name="train",
+    cell="default",
+    platform="linux/amd64",
+    layers=[],
+    config={},
+    inventory=Inventory(),
+    run=RunOptions(),
+    checks=[
+        CheckDefinition(name="matmul", timeout=1, model="S5000"),
+        CheckDefinition(name="p2p", timeout=1, optional=True),
+    ],
+    annotations=Annotations(created="", envbuild=""),
+)
+
+
+@pytest.mark.parametrize(
+    ("results", "passes"),
+    [
+        ("", False),
+        ("matmul passed S5000", True),
+        ("matmul not-run S5000", False),
+        ("matmul passed S5000, matmul not-run S5000, p2p not-run S5000", True),
+        ("matmul passed S5000, matmul failed S5000", False),
+        ("matmul failed S5000, matmul passed S5000", True),
+        ("matmul passed S4000", False),
+        ("matmul passed S5000, matmul failed S4000", True),
+        ("matmul passed S5000, p2p failed S5000", False),
+        ("matmul passed S5000, accept failed S5000", False),
+    ],
+)
+def test_when_evidence_passes(results, passes):
+    rows = [row.split() for row in results.split(",") if row]
+    evidence = [
+        Evidence(
+            manifest=MANIFEST.id,
+            time=str(time),
+            host=Host(model=model),
+            checks=[Result(name=name, status=status, detail="")],
+        )
+        for time, (name, status, model) in enumerate(rows)
+    ]
+    assert (not objections(MANIFEST, reversed(evidence))) is passes
+
+
+def test_annotations_are_outside_a_manifests_id_and_all_else_inside():
+    def changed(**fields):
+        return Manifest.model_validate(MANIFEST.compact() | fields).id != MANIFEST.id
+
+    assert not changed(annotations={"created": "later", "envbuild": "9"})
+    assert changed(config={"Env": ["A=1"]}) and changed(checks=[]) and changed(run={"shm_size": "1g"})
+
+
+def groups(seconds, *, noise=0.0, seed=0, waits=(0, 0, 0, 0), losses=(2.0, 1.0)):
+    chance = random.Random(seed)
+    return [
+        Group(
+            index + 1,
+            "",
+            "",
+            {},
+            [
+                Round(
+                    samples=1,
+                    seconds=time * math.exp(chance.gauss(0, noise)),
+                    data_seconds=wait,
+                    losses=losses if index else (2.0, 1.0),
+                )
+                for _ in range(6)
+            ],
+        )
+        for index, (time, wait) in enumerate(zip(seconds, waits, strict=True))
+    ]
+
+
+def test_noise_reads_neither_as_a_regression_nor_as_a_pass():
+    def verdicts(seconds, noise):
+        return Counter(judge_upgrade(groups(seconds, noise=noise, seed=seed), 10, 0.02).verdict for seed in range(100))
+
+    assert verdicts((1, 1, 1, 1), 0.02) == {"accepted": 100}
+    assert verdicts((1, 1.3, 1.3, 1.3), 0.02) == {"rejected": 100}
+    assert verdicts((1, 1, 1, 1), 0.3)["rejected"] <= 5 and verdicts((1, 1.3, 1.3, 1.3), 0.3)["accepted"] <= 5
+
+
+@pytest.mark.parametrize(
+    ("seconds", "details", "expected"),
+    [
+        ((1, 1, 1, 1), {"losses": (2.0, math.nan)}, ("rejected", None, None)),
+        ((1, 1, 1, 1), {"losses": (2.0, 1.2)}, ("rejected", None, None)),
+        ((1, 1, 1, 1), {"losses": (2.0, 1.001)}, ("accepted", None, None)),
+        ((1, 2, 2, 2), {}, ("rejected", "compute", None)),
+        ((1, 2, 2, 1), {}, ("rejected", "data-pipeline", 4)),
+        ((1, 2, 2, 2), {"waits": (0, 1, 1, 1)}, ("rejected", "data-pipeline", None)),
+    ],
+)
+def test_acceptance_verdicts_and_blame(seconds, details, expected):
+    judgement = judge_upgrade(groups(seconds, **details), 10, 0.02)
+    assert (judgement.verdict, judgement.cause, judgement.helps) == expected
+
+
+def test_many_heavy_wheels_stay_under_the_layer_limit_and_small_ones_go_last():
+    def wheel(name, size, needs=()):
+        return LockedWheel(name=name, version="1", file="f", size=size, sha256="0" * 64, source="default", needs=needs)
+
+    wheels = [*(wheel(f"big{n}", (5 + n) << 20, ["helper"]) for n in range(200)), wheel("helper", 1), wheel("app", 1)]
+    layers = plan_layers(wheels)
+    assert (len(layers), layers[0].stage, layers[-1].wheels) == (26, "wheel-big199", wheels[-1:])
+    assert sorted(one.name for layer in layers for one in layer.wheels) == sorted(one.name for one in wheels)
+
+
+def test_exit_codes_beat_each_other_in_order():
+    assert [worst_exit_code(codes) for codes in ([0], [0, 3], [3, 1], [1, 2, 3], [2, 130])] == [0, 3, 1, 2, 130]

@@ -1,0 +1,117 @@
+"""What format 1 stored must open in every later release. Never make the fixtures anew; add others beside them."""
+
+import hashlib
+import io
+import json
+import shutil
+import sqlite3
+import tarfile
+
+import pytest
+
+from envbuild.errors import BadInput
+from envbuild.ledger.bundle import BundleFile
+from envbuild.ledger.records import Ledger
+from envbuild.lock.lockfile import read_lock, write_lock
+from envbuild.lock.staleness import why_stale
+from envbuild.matrix.load import load_matrix
+from envbuild.model.manifest import parse_manifest
+from envbuild.progress import Progress
+from envbuild.store import Store
+from envbuild.workflows.session import Session
+from envbuild.workflows.transfer import import_bundle
+from tests.rig.project import ROOT
+
+FIXTURES = ROOT / "tests/fixtures/format-1"
+EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
+
+
+def test_the_state_folder_opens_whole(project):
+    shutil.copytree(FIXTURES / "home", project.home)
+    assert [one["id"] for one in project("list")["manifests"]] == EXPECTED["manifests"]
+    assert project("history", "fixture:prod")["releases"] == EXPECTED["releases"]
+    shown = project("show", "fixture@app1")
+    assert (shown["packages"], shown["standing"]) == ({"app": "1"}, "passed")
+
+
+def test_the_lock_is_still_fresh_and_is_written_back_the_same(tmp_path):
+    lock = read_lock(FIXTURES / "envbuild.lock")
+    specs = load_matrix(FIXTURES / "envbuild.yaml").specs
+    assert [why_stale(spec, lock.cells[name], Store(tmp_path)) for name, spec in specs.items()] == [None]
+    write_lock(tmp_path / "again.lock", lock.cells)
+    assert (tmp_path / "again.lock").read_text() == (FIXTURES / "envbuild.lock").read_text()
+
+
+def test_the_manifest_file_keeps_its_id():
+    assert parse_manifest((FIXTURES / "manifest.json").read_text(), "f").id == EXPECTED["manifests"][0]
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (('"format": 1', '"format": 2'), "Upgrade"),
+        (('  "cells"', '<<<<<<< ours\n  "cells"'), "merge conflict"),
+        (('"file": "', '"file": "$(id) '), "damaged"),
+    ],
+)
+def test_a_lock_that_cannot_be_trusted_is_refused(tmp_path, change, said):
+    (tmp_path / "m.lock").write_text((FIXTURES / "envbuild.lock").read_text().replace(*change))
+    with pytest.raises(BadInput) as caught:
+        read_lock(tmp_path / "m.lock")
+    assert said in caught.value.message + caught.value.hint
+
+
+def test_a_newer_state_is_refused(tmp_path):
+    sqlite3.connect(tmp_path / "state.db").execute("PRAGMA user_version = 2")
+    with pytest.raises(BadInput, match="format 2"):
+        Ledger(tmp_path / "state.db")
+
+
+EXPORT = (FIXTURES / "channel.envbuild").read_bytes()
+
+
+def sealed(body):
+    return body + b"envbuild-export sha256:" + hashlib.sha256(body).hexdigest().encode() + b"\n"
+
+
+def with_member(name, kind=tarfile.REGTYPE):
+    buffer = io.BytesIO()
+    with tarfile.open(FIXTURES / "channel.envbuild") as original, tarfile.open(fileobj=buffer, mode="w") as changed:
+        for index, member in enumerate(original):
+            content = original.extractfile(member)
+            if index == 1:
+                member.name, member.type = name, kind
+            changed.addfile(member, content)
+    return sealed(buffer.getvalue())
+
+
+def test_the_export_is_whole():
+    file = BundleFile(FIXTURES / "channel.envbuild")
+    file.verify(lambda _: None)
+    assert [release.as_json() for release in file.bundle.releases] == EXPECTED["releases"]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"",
+        EXPORT[:-1],
+        EXPORT[: len(EXPORT) // 2],
+        EXPORT[:-200] + b"x" + EXPORT[-199:],
+        EXPORT.replace(b"promote", b"adopt  ", 1),
+        sealed(EXPORT[:-88].replace(b"generation one", b"generation ONE")),
+        sealed(EXPORT[:-88].replace(b'"number": 1', b'"number": 7')),
+        with_member("../outside"),
+        with_member("blobs/link", tarfile.SYMTYPE),
+    ],
+    ids=["empty", "last-byte", "half", "padding", "index", "blob", "history", "path", "link"],
+)
+def test_a_cut_or_altered_export_is_refused_whole(tmp_path, monkeypatch, data):
+    monkeypatch.setenv("ENVBUILD_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no.sock")
+    (tmp_path / "export").write_bytes(data)
+    session = Session(Progress())
+    with pytest.raises(BadInput):
+        import_bundle(session, tmp_path / "export")
+    assert (session.ledger.manifests(), session.store.digests()) == ([], [])
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["export", "home"]
