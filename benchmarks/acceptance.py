@@ -39,15 +39,7 @@ def _accept(project: Project, title: str, old: str, new: str) -> None:
     row(title, reply["verdict"], slowdown, reply["cause"] or "", reply["helps"] or "", round(took))
 
 
-def itself(project: Project) -> None:
-    with_torch(project)
-    manifest = project.cell()["manifest"]
-    table(*HEADING)
-    for number in range(1, 11):
-        _accept(project, f"the same, run {number}", manifest, manifest)
-
-
-def faults(project: Project) -> None:
+def verdicts(project: Project) -> None:
     with_torch(project)
     old = project.cell()["manifest"]
     table(*HEADING)
@@ -56,7 +48,9 @@ def faults(project: Project) -> None:
         project.wheel(name, "1", files={f"{name}.py": f"{code}\ndef load(): pass\n"}, entry_points=entry_points)
         with_torch(project, packages=["numpy<2", name])
         _accept(project, name, old, project.cell("--no-test")["manifest"])
+    for number in range(1, 11):
+        _accept(project, f"the same, run {number}", old, old)
 
 
 if __name__ == "__main__":
-    run_parts([itself, faults])
+    run_parts([verdicts])

@@ -273,7 +273,8 @@ def test_the_sdk_comes_from_the_vendors_apt_repository_or_its_archives(project, 
     public = {"app": "1", "mkl": "2024.0.0", "numpy": "1.26.4", "triton": "3.2.0"}
     assert shown["packages"] == public | {"torch": TORCH_MUSA, "torch-musa": TORCH_MUSA}
     assert project("show", by_archives["manifest"])["packages"]["torch"] == "2.9.0+musa.4.3.6"
-    script = "readlink /usr/local/musa/lib/libmupti.so.1; cut -d' ' -f2 /patched; python -c 'import triton; print(triton.ORIGIN)'"
+    script = "readlink /usr/local/musa/lib/libmupti.so.1; cut -d' ' -f2 /patched; "
+    script += "python -c 'import triton; print(triton.ORIGIN)'"
     assert engine.run(by_apt["image"], "sh", "-c", script).split() == ["libmupti.so.1.2", "libopenblas.so.0", "vendor"]
     assert engine.run(by_archives["image"], "cat", "/mudnn", "/mccl").split() == ["-i", "yes"]
 

@@ -34,7 +34,7 @@ def test_ascend_through_its_runtime_and_through_plain_devices(project, real, eng
         "base": engine.derive("rig/cann:1", 'ENTRYPOINT ["/usr/local/Ascend/entry.sh"]', base=real["base"]),
         "sources": {"default": real["public"], "vendor": real["public"], "plugin": "./wheels"},
         "packages": [{"require": "torch_npu", "from": "plugin"}],
-        "checks": [{"name": "cann-env", "run": "echo $FROM_SET_ENV $ASCEND_VISIBLE_DEVICES", "expect": "loaded"}],
+        "checks": [{"name": "cann-env", "run": "echo $SET_ENV $ASCEND_VISIBLE_DEVICES", "expect": "loaded"}],
     }
     project.matrix(stack="ascend", **keys)
     engine.plug_in({"/usr/local/bin/npu-smi": vendors.printing(vendors.npu_smi("25.0.rc1.1"))}, refuses_all=True)

@@ -8,7 +8,7 @@ from envbuild.ledger.remote import RemoteHistory
 from envbuild.model.names import ImageName
 from envbuild.model.release import after
 from tests.rig.engine import SMALL
-from tests.rig.project import statuses
+from tests.rig.project import ROOT, statuses
 from tests.rig.servers import Registry
 
 
@@ -183,3 +183,12 @@ def test_two_writers_at_once_are_detected_and_never_merged(project, new_project,
     releases = project("history", channel)["releases"]
     assert [one["number"] for one in releases] == list(range(1, len(releases) + 1))
     project("verify", channel)
+
+
+@pytest.mark.parametrize("stored", ["home", "channel.envbuild"])
+def test_what_format_1_stored_can_still_be_rolled_back(new_project, engine26, stored):
+    project, fixtures = new_project(engine26), ROOT / "tests/fixtures/format-1"
+    shutil.copytree(fixtures / stored, project.home) if stored == "home" else project("import", fixtures / stored)
+    first = json.loads((fixtures / "expected.json").read_text())["releases"][0]
+    assert project("rollback", "fixture:prod")["manifest"] == first["manifest"]
+    project("verify", "fixture:prod")

@@ -29,7 +29,8 @@ system: [git, libx=1]
 packages: [Keep_Me, Some.Thing==1]
 checks: [{name: c, run: old}]
 overrides:
-  - {when: {n: ">=5"}, user: b, cmd: two, env: {B: 2}, system: [libx=2], packages: [some-thing==2, new], checks: {name: c, run: new}}
+  - {when: {n: ">=5"}, user: b, cmd: two, env: {B: 2}, system: [libx=2],
+     packages: [some-thing==2, new], checks: {name: c, run: new}}
   - {when: {n: 5.2}, user: c}
 """).specs["n5.20"]
     settings = spec.settings

@@ -38,9 +38,10 @@ def test_the_musa_matrix_has_the_briefs_twelve_cells_and_the_attested_row():
 
 TABLES = {
     ("musa", "sdk torch torch_musa"): {
-        "supported": "3.1.0 2.2.0 1.3.0, 4.2.0 2.5.0 2.1.1, 4.3.5 2.7.1 2.7.0, 4.3.8 2.7.1 2.7.1.post1, 5.1.0 2.9.1 2.9.1,"
-        "5.2 2.9.1.post1 2.9.1.post1, 5.2.0 2.11.0.post2 2.11.0.post2",
-        "unverified": "5.3 2.11 2.11.0.post1, 6.0 2.13 2.13.0, 5.2 2.11 2.11.0.post3, 4.3.2 2.7.1 2.7.1, 5.20 2.11 2.11.0.post1",
+        "supported": "3.1.0 2.2.0 1.3.0, 4.2.0 2.5.0 2.1.1, 4.3.5 2.7.1 2.7.0, 4.3.8 2.7.1 2.7.1.post1,"
+        "5.1.0 2.9.1 2.9.1, 5.2 2.9.1.post1 2.9.1.post1, 5.2.0 2.11.0.post2 2.11.0.post2",
+        "unverified": "5.3 2.11 2.11.0.post1, 6.0 2.13 2.13.0, 5.2 2.11 2.11.0.post3,"
+        "4.3.2 2.7.1 2.7.1, 5.20 2.11 2.11.0.post1",
         "rejected": "4.2.0 2.9.0 2.9.0, 5.2 2.7.1 2.9.1, 5.2 2.13 2.11.0.post1",
     },
     ("ascend", "cann torch torch_npu"): {
@@ -50,8 +51,8 @@ TABLES = {
         "rejected": "8.5.0 2.7.1 2.7.1, 8.3.RC1 2.7.1 2.7.1.post2, 8.5.0 2.8.0 2.9.0",
     },
     ("ascend", "cann mindspore mindformers"): {
-        "supported": "9.2.0 2.11.0 2.1.0, 9.1.0 2.10.0 2.0.0, 9.0.0 2.9.0 1.9.0, 8.5.0 2.7.2 1.8.0, 8.3.RC1 2.7.1 1.7.0,"
-        "8.2.RC1 2.7.0 1.6.0, 8.1.RC1 2.6.0-rc1 1.5.0, 8.0.0 2.4.10 1.3.2, 8.0.RC3 2.4.0 1.3.0",
+        "supported": "9.2.0 2.11.0 2.1.0, 9.1.0 2.10.0 2.0.0, 9.0.0 2.9.0 1.9.0, 8.5.0 2.7.2 1.8.0,"
+        "8.3.RC1 2.7.1 1.7.0, 8.2.RC1 2.7.0 1.6.0, 8.1.RC1 2.6.0-rc1 1.5.0, 8.0.0 2.4.10 1.3.2, 8.0.RC3 2.4.0 1.3.0",
         "unverified": "8.5.0 2.10.0 2.0.0, 9.1.0 2.10.0 3.0.0, 8.5.0 2.7.2 1.7.0",
         "rejected": "9.0.0 2.9.0 2.0.0, 8.3.RC1 2.7.1 1.8.0",
     },
@@ -86,7 +87,7 @@ def test_the_musa_drafts_take_each_sdk_from_its_own_place():
 
 
 def test_devices_are_read_from_json_and_tables():
-    table = "  mthreads-gmi:9.9   Driver Version:1.2.3-server\n0    MTT S4000  |00000000:12:00.0  |0%\n0    4242   python   9MiB"
+    table = "mthreads-gmi:9.9 Driver Version:1.2.3-server\n0  MTT S4000  |00000000:12:00.0 |0%\n0  4242  python"
     for output, driver, names in (
         (vendors.gmi_json(count=2), "3.3.5-server", ["MTT S5000"] * 2),
         (table, "1.2.3-server", ["MTT S4000"]),

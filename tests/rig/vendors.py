@@ -31,7 +31,7 @@ def musa_sdk(version):
 def cann_sdk():
     return {
         f"{CANN_HOME}/x86_64-linux/ascend_toolkit_install.info": "innerversion=V1\nversion=8.5.0\n",
-        "/usr/local/Ascend/entry.sh": f'#!/bin/sh\nexport ASCEND_HOME_PATH={CANN_HOME} FROM_SET_ENV=loaded\nexec "$@"\n',
+        "/usr/local/Ascend/entry.sh": f'#!/bin/sh\nexport ASCEND_HOME_PATH={CANN_HOME} SET_ENV=loaded\nexec "$@"\n',
     }
 
 
