@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import IO, Protocol
 
 CHUNK = 1 << 20
+BAKE_FILE = "docker-bake.json"
+_OUTPUT_MARK = ".envbuild-output"
 
 
 class Readable(Protocol):
@@ -85,3 +87,13 @@ def append_text(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a", encoding="utf-8", errors="replace") as stream:
         stream.write(text)
+
+
+def mark_as_output(folder: Path) -> None:
+    write_text(folder / _OUTPUT_MARK, "")
+
+
+def output_among(folder: str | Path, names: list[str]) -> set[str]:
+    """What a render wrote here. It must not become an input of the next one."""
+    marked = {name for name in names if os.path.exists(os.path.join(folder, name, _OUTPUT_MARK))}
+    return marked | {BAKE_FILE} if marked else marked

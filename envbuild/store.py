@@ -64,7 +64,7 @@ class Store:
         """Without `reread`, a file that has not been written to since it was last hashed is believed."""
         if not self.has(sha256):
             return False
-        return (files.sha256_of if reread else self.hash_file)(self.path(sha256)) == sha256
+        return self.hash_file(self.path(sha256), reread=reread) == sha256
 
     def read(self, sha256: str) -> Iterator[bytes]:
         """The file's bytes; raises at the end if they are not what they were."""
@@ -73,12 +73,13 @@ class Store:
             digest.update(chunk)
             yield chunk
         if digest.hexdigest() != sha256:
+            self._vouch(self.path(sha256), digest.hexdigest())
             raise Refused("damaged-file", f"{self.path(sha256)} is damaged.", "Import an export that holds it.")
 
-    def hash_file(self, path: Path) -> str:
+    def hash_file(self, path: Path, *, reread: bool = False) -> str:
         """SHA-256 of any file, remembered while the file is unchanged: SDK archives are many gigabytes."""
         known = self.recall(self._identity(path))
-        if isinstance(known, str):
+        if isinstance(known, str) and not reread:
             return known
         sha256 = files.sha256_of(path)
         self._vouch(path, sha256)

@@ -43,7 +43,7 @@ def reach_devices(engine: Engine, image: str, options: RunOptions, wish: Wish) -
     plain = options.without_runtime if wish.runtime in (None, engine.plain_runtime) else None
     if plain and runtime in (None, engine.plain_runtime):
         if plain.gpus:
-            return Reach(replace(access, gpus=wish.devices))
+            return Reach(access if wish.runtime else replace(access, gpus=wish.devices))
         present = _on_host(engine, image, options, [*plain.nodes, *plain.mounts])
         if cards := _cards(options, wish, present):
             nodes = [*(f"{options.card_node}{card}" for card in cards), *plain.nodes]

@@ -116,8 +116,9 @@ def _judge_command(step: StepResult, expect: str | None) -> Judged:
         remedy = "End the command with `&& echo ok`, and set `expect: ok`."
         return Judged("failed", "it printed nothing, and an exit status alone proves nothing", step, remedy=remedy)
     expect = expect.strip()
-    # Whole words only: 42 is not in 142.
-    if re.search(rf"(?!(?<=\w)\w){re.escape(expect)}(?!(?<=\w)\w)", step.stdout, re.ASCII):
+    # Whole words and whole numbers only: 42 is in neither 142 nor 0.42.
+    pattern = rf"(?<!\d\.)(?<!(?<!\w)-){expect}(?!\.\d)" if expect.isdecimal() else re.escape(expect)
+    if re.search(rf"(?!(?<=\w)\w){pattern}(?!(?<=\w)\w)", step.stdout, re.ASCII):
         return Judged("passed", f"printed {expect}", step)
     return Judged("failed", f"expected {expect!r}, and it printed {step.stdout.strip()[-200:]!r}", step)
 

@@ -1,6 +1,6 @@
 """Compares what was declared with what is observed."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from packaging.version import InvalidVersion, Version
 
@@ -9,11 +9,10 @@ from envbuild.model.lock import LockedCell
 from envbuild.model.manifest import Inventory, Pins
 
 
-def pins_of(locked: LockedCell, observed: Inventory, packages: Collection[str], system: Collection[str]) -> Pins:
-    """`packages` and `system` are the names that the cell's foundation has."""
+def pins_of(locked: LockedCell, observed: Inventory, foundation: Inventory) -> Pins:
     wheels = {wheel.name: wheel.version for wheel in locked.wheels}
-    extra = [item for item in observed.packages.items() if item[0] not in wheels and item[0] not in packages]
-    extra += [item for item in observed.system.items() if item[0] not in system]
+    extra = sorted(item for item in observed.packages.items() - foundation.packages.items() if item[0] not in wheels)
+    extra += sorted(observed.system.items() - foundation.system.items())
     return Pins(
         python=locked.python.version,
         packages=locked.from_base | wheels,
@@ -36,7 +35,7 @@ def judge_pins(pins: Pins, observed: Inventory, recorded: Inventory) -> Result:
     ]
     if differences:
         more = f"; and {len(differences) - 10} more" if len(differences) > 10 else ""
-        remedy = "Declare each package in the matrix; post_install and files must not add, change or remove one."
+        remedy = "Declare each package in the matrix; post_install and files must not add or change one."
         return Result(name="pins", status="failed", detail="; ".join(differences[:10]) + more, remedy=remedy)
     detail = f"{len(observed.packages)} Python and {len(observed.system)} OS packages as pinned"
     return Result(name="pins", status="passed", detail=detail)

@@ -98,9 +98,16 @@ class Trial:
         known = None
         if judged.status != "passed" and not (check.pins or judged.remedy):
             known = diagnose(self._errors, judged.detail, judged.step.output if judged.step else "")
-            if known and known.status == "not-run" and check.device:
-                judged = replace(judged, status="not-run")
-        if plan.passed_entrypoint and check.pins:
+            if known and known.status == "not-run":
+                # A wrong answer is a failure, whatever else was printed on the way.
+                if check.device and not (judged.step and judged.step.kind == "Failed"):
+                    judged = replace(judged, status="not-run")
+                else:
+                    known = None
+        if plan.entrypoint_error and judged.status == "passed":
+            detail = f"the image's entrypoint cannot start: {plan.entrypoint_error}"
+            judged = Judged("failed", detail, judged.step, remedy="Correct `entrypoint`, or make its file executable.")
+        elif plan.passed_entrypoint and check.pins:
             judged = replace(judged, detail=f"{judged.detail}; checks ran past the entrypoint, which ignores arguments")
         return self._record(check, judged, known)
 

@@ -1,6 +1,7 @@
 """Runs a plan of steps in one container, under the probes' supervisor."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -47,6 +48,8 @@ class PlanResult:
     trouble: str = ""
     container_started: bool = True
     passed_entrypoint: bool = False
+    # Set when the image starts only without its entrypoint.
+    entrypoint_error: str = ""
 
 
 @cache
@@ -80,6 +83,8 @@ def run_steps(
     )
     outcome = containers.run(engine, job)
     passed_entrypoint = entrypoint and token not in outcome.output
+    never_began = outcome.exit_code is None or re.match(r"exec \S+: |.*exec user process caused", outcome.output)
+    entrypoint_error = outcome.output.strip()[-500:] if passed_entrypoint and never_began else ""
     if passed_entrypoint:
         outcome = containers.run(engine, replace(job, through_entrypoint=False, sign_of_life=None))
     lines = outcome.output.split("\n")
@@ -91,6 +96,7 @@ def run_steps(
         rest if outcome.exit_code is None else f"the container {ending}. {rest}".strip(),
         container_started=outcome.exit_code is not None,
         passed_entrypoint=passed_entrypoint,
+        entrypoint_error=entrypoint_error if outcome.exit_code is not None else "",
     )
 
 

@@ -1,6 +1,6 @@
 """Looks inside an image, with no device: its OS packages, its Pythons, and what they hold."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -75,15 +75,23 @@ def inventory_steps(toolchain: Toolchain | None, timeout: float = _TIMEOUT, *, t
     ]
 
 
-def sdk_steps(toolchain: Toolchain | None, timeout: float) -> list[Step]:
+def sdk_steps(toolchain: Toolchain | None, timeout: float, name: str = "sdk") -> list[Step]:
     readers = toolchain.version if toolchain else []
-    return [{"name": f"/sdk/{index}", "run": reader.run, "timeout": timeout} for index, reader in enumerate(readers)]
+    return [{"name": f"/{name}/{index}", "run": one.run, "timeout": timeout} for index, one in enumerate(readers)]
 
 
-def read_sdk(toolchain: Toolchain | None, plan: PlanResult) -> str | None:
+def read_sdk(toolchain: Toolchain | None, plan: PlanResult, name: str = "sdk") -> str | None:
     readers = toolchain.version if toolchain else []
-    results = [plan.steps.get(f"/sdk/{index}") for index in range(len(readers))]
+    results = [plan.steps.get(f"/{name}/{index}") for index in range(len(readers))]
     return read_version(readers, (result.stdout if result else "" for result in results))
+
+
+def find_sdks(
+    engine: Engine, image: str, python: str, toolchains: Mapping[str, Toolchain | None]
+) -> dict[str, str | None]:
+    steps = [step for name, toolchain in toolchains.items() for step in sdk_steps(toolchain, 60, name)]
+    plan = run_steps(engine, image, python, steps, Access(), user="0") if steps else PlanResult()
+    return {name: read_sdk(toolchain, plan, name) for name, toolchain in toolchains.items()}
 
 
 def read_inventory(plan: PlanResult, python: str, toolchain: Toolchain | None) -> Inventory:

@@ -19,6 +19,7 @@ from envbuild.files import unique
 
 OWNER_LABEL = "envbuild.owner"
 _MOST_OUTPUT = 32 << 20
+_KILLED = 137
 
 
 @dataclass(frozen=True)
@@ -84,23 +85,25 @@ class Container:
         output = bytearray()
         sign, patience = self._job.sign_of_life or ("", self._job.timeout)
 
-        def expire(only_if_silent: bool) -> None:
-            if not (only_if_silent and sign.encode() in output):
-                expired.set()
-                self.kill()
+        with self._engine.talking():
+            stream = self._engine.api.logs(self.name, stream=True, follow=True)
 
-        with (
-            _timer(self._job.timeout, lambda: expire(False)),
-            _timer(patience, lambda: expire(True)),
-            self._engine.talking(),
-        ):
-            for chunk in self._engine.api.logs(self.name, stream=True, follow=True):
-                output += chunk
-                if len(output) > _MOST_OUTPUT:
-                    del output[_MOST_OUTPUT // 4 : _MOST_OUTPUT // 2]
-            status = self._engine.api.wait(self.name)
+            def expire(only_if_silent: bool) -> None:
+                if not (only_if_silent and sign.encode() in output):
+                    expired.set()
+                    self.kill()
+                    # A process that is stuck in a driver outlives the kill, and would keep the stream open.
+                    with suppress(OSError, AttributeError):
+                        stream.close()
+
+            with _timer(self._job.timeout, lambda: expire(False)), _timer(patience, lambda: expire(True)):
+                for chunk in stream:
+                    output += chunk
+                    if len(output) > _MOST_OUTPUT:
+                        del output[_MOST_OUTPUT // 4 : _MOST_OUTPUT // 2]
+            exit_code = _KILLED if expired.is_set() else self._engine.api.wait(self.name)["StatusCode"]
         tasks.stop_if_interrupted()
-        return Outcome(status["StatusCode"], output.decode(errors="replace"), expired.is_set())
+        return Outcome(exit_code, output.decode(errors="replace"), expired.is_set())
 
     def kill(self) -> None:
         with suppress(EnvbuildError), self._engine.talking():

@@ -1,15 +1,19 @@
 """Finds the engine that the docker CLI would use, and a way for the SDK to reach it."""
 
 import atexit
+import hashlib
+import json
 import shutil
 import socket
 import subprocess
 import tempfile
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from docker.context import ContextAPI
+from docker.tls import TLSConfig
 from docker.utils import kwargs_from_env
 
 from envbuild.errors import BadInput, Unavailable
@@ -21,13 +25,32 @@ def connect(env: Mapping[str, str]) -> tuple[str, dict[str, Any]]:
     """The endpoint's URL, and the SDK client's arguments."""
     options: dict[str, Any] = dict(kwargs_from_env(environment=env))
     if "base_url" not in options:
-        context = env.get("DOCKER_CONTEXT")
-        if context and not ContextAPI.get_context(context):
-            hint = "Give a URL such as ssh://host, or a name from `docker context ls`."
-            raise BadInput("unknown-engine", f"There is no Docker context '{context}'.", hint)
-        options = ContextAPI.kwargs_from_context(environment=env) | options  # type: ignore[attr-defined, unused-ignore]
-    url = str(options.get("base_url") or _DEFAULT).replace("http+unix:", "unix:")
+        options |= _context(env)
+    url = options.get("base_url", _DEFAULT)
     return url, options | {"base_url": _tunnel(url) if url.startswith("ssh://") else url}
+
+
+def config_folder(env: Mapping[str, str]) -> Path:
+    return Path(env.get("DOCKER_CONFIG") or Path.home() / ".docker")
+
+
+def _context(env: Mapping[str, str]) -> dict[str, Any]:
+    """The SDK finds no context unless there is also a config.json, which `docker context create` does not write."""
+    folder, name = config_folder(env), env.get("DOCKER_CONTEXT")
+    with suppress(OSError, ValueError):
+        name = name or json.loads((folder / "config.json").read_bytes()).get("currentContext")
+    if not name or name == "default":
+        return {}
+    key = hashlib.sha256(name.encode()).hexdigest()
+    try:
+        endpoint = json.loads((folder / "contexts/meta" / key / "meta.json").read_bytes())["Endpoints"]["docker"]
+    except (OSError, ValueError, KeyError):
+        hint = "Give a URL such as ssh://host, or a name from `docker context ls`."
+        raise BadInput("unknown-engine", f"There is no Docker context '{name}'.", hint) from None
+    pems = {path.stem: str(path) for path in (folder / "contexts/tls" / key / "docker").glob("*.pem")}
+    client = (pems["cert"], pems["key"]) if {"cert", "key"} <= pems.keys() else None
+    tls = TLSConfig(client, pems.get("ca"), not endpoint.get("SkipTLSVerify")) if pems else False
+    return {"base_url": endpoint["Host"], "tls": tls}
 
 
 def _tunnel(url: str) -> str:

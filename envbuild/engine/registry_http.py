@@ -14,6 +14,7 @@ import docker.errors
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
+from envbuild.engine.endpoint import config_folder
 from envbuild.errors import Unavailable
 from envbuild.resources import ca_bundle
 
@@ -38,7 +39,7 @@ class RegistryHttp:
 
     def _tls_context(self) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=ca_bundle() or requests.certs.where())  # type: ignore[attr-defined]
-        for folder in (Path("/etc/docker"), Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")):
+        for folder in (Path("/etc/docker"), config_folder(os.environ)):
             for authority in (folder / "certs.d" / self.registry).glob("*.crt"):
                 context.load_verify_locations(authority)
             for certificate in (folder / "certs.d" / self.registry).glob("*.cert"):

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from envbuild import files
@@ -39,7 +39,7 @@ class Context:
 
     def copied(self, source: Path) -> str:
         """A file or folder of the user's."""
-        listing = {str(path.relative_to(source)): self._describe(path) for path in source.rglob("*")}
+        listing = {str(path.relative_to(source)): self._describe(path) for path in _contents(source)}
         content = listing if source.is_dir() else self._describe(source.resolve())
         path = f"files/{digest_of(content)[:16]}/{slug(source.resolve().name)}"
         self._copied[path] = source
@@ -63,11 +63,18 @@ class Context:
         root.mkdir(parents=True, exist_ok=True)
 
 
+def _contents(source: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(source):
+        output = files.output_among(parent, folders)
+        folders[:] = set(folders) - output
+        yield from (Path(parent, name) for name in (*folders, *names) if name not in output)
+
+
 def _copy(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.parent.with_name(f".{files.unique()}.partial")
     if source.is_dir():
-        shutil.copytree(source, partial, symlinks=True)
+        shutil.copytree(source, partial, symlinks=True, ignore=files.output_among)
     else:
         shutil.copy(source, partial)
     for path in (*partial.rglob("*"), partial):

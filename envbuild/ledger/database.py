@@ -21,6 +21,7 @@ _SCHEMA = (
     "CREATE TABLE intents (channel TEXT PRIMARY KEY, json TEXT NOT NULL)",
     "CREATE TABLE copies (content TEXT PRIMARY KEY, json TEXT NOT NULL)",
     "CREATE TABLE origins (manifest TEXT, repository TEXT, PRIMARY KEY (manifest, repository))",
+    "CREATE TABLE holds (manifest TEXT PRIMARY KEY, since REAL NOT NULL)",
     "CREATE TABLE inputs (sha256 TEXT PRIMARY KEY)",
     "CREATE TABLE locks (path TEXT PRIMARY KEY)",
 )

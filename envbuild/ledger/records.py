@@ -1,6 +1,7 @@
 """Manifests, evidence and releases in this home. None of them is ever removed."""
 
 import json
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -112,6 +113,13 @@ class Ledger:
     def origins(self, manifest_id: str) -> list[str]:
         """The repositories that the image is known to have been pushed to."""
         return self.db.column("SELECT repository FROM origins WHERE manifest = ?", manifest_id)
+
+    def hold(self, manifest_id: str) -> None:
+        """For an image that was imported, or found under a channel's tag, and that nothing else may keep."""
+        self.db.query("INSERT OR REPLACE INTO holds VALUES (?, ?)", manifest_id, time.time())
+
+    def held_since(self, moment: float) -> list[str]:
+        return self.db.column("SELECT manifest FROM holds WHERE since >= ?", moment)
 
     def note_inputs(self, hashes: Iterable[str]) -> None:
         """Imported files and bases, which no lock here may name yet. Each import of inputs replaces the last."""

@@ -55,14 +55,17 @@ class Apt:
             self._keep_local(entry, previous): label(entry) for entry in wanted if entry not in names
         }
         fresh = self._run("install", names, given)
-        pinned = {entry.partition("=")[0] for entry in names if "=" in entry}
-        moved = {deb.name: deb.sha256 for deb in fresh if not deb.local and deb.name not in pinned}
-        kept = [deb for deb in previous if moved.get(deb.name, deb.sha256) != deb.sha256 and store.has(deb.sha256)]
+        asked = dict(entry.partition("=")[::2] for entry in names)
+        chosen = {deb.name: deb.sha256 for deb in fresh if not deb.local}
+        moved = (deb for deb in previous if chosen.get(deb.name, deb.sha256) != deb.sha256)
+        kept = {deb.name: deb for deb in moved if fnmatchcase(deb.version or "", asked.get(deb.name) or "*")}
         if not kept:
             return fresh
-        others = [entry for entry in names if entry not in {deb.name for deb in kept}]
+        stored = dict.fromkeys(deb.sha256 for deb in kept.values() if store.is_intact(deb.sha256))
+        others = [entry for entry in names if entry.partition("=")[0] not in kept]
+        others += [f"{deb.name}={deb.version}" for deb in kept.values() if deb.sha256 not in stored]
         try:
-            return self._run("install", others, given | dict.fromkeys(deb.sha256 for deb in kept))
+            return self._run("install", others, given | stored)
         except Refused:
             return fresh
 

@@ -4,6 +4,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote, urlsplit
@@ -33,6 +34,10 @@ def file_name(url: str) -> str:
     return unquote(urlsplit(url).path.rpartition("/")[2])
 
 
+def _shared_parts(one: str, other: str) -> int:
+    return len(list(takewhile(bool, map(str.__eq__, one.split("/"), other.split("/")))))
+
+
 def changed_file(name: str, origin: str, expected: str, found: str, authority: str = "the lock") -> Refused:
     return Refused(
         "hash-mismatch",
@@ -44,7 +49,7 @@ def changed_file(name: str, origin: str, expected: str, found: str, authority: s
 class Downloader:
     def __init__(self, store: Store, progress: Progress, *, offline: bool) -> None:
         self.store, self.offline, self._progress = store, offline, progress
-        self._logins: dict[tuple[str, str], tuple[str, str]] = {}
+        self._logins: dict[str, tuple[str, str] | None] = {}
         self._session = requests.Session()
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=4 * PARALLEL))
@@ -53,15 +58,19 @@ class Downloader:
         """Notes a source's credentials for its own host; files on other hosts never get them."""
         parts = urlsplit(url)
         written = (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
-        if login := written or login_for(source) or requests.utils.get_netrc_auth(url):
-            self._logins[urlsplit(redact(url))[:2]] = login
+        login = self._logins[redact(url)] = written or login_for(source) or requests.utils.get_netrc_auth(url)
         return login
 
-    def page(self, url: str, accept: str) -> requests.Response | None:
-        """None for 404."""
+    def _login_at(self, url: str) -> tuple[str, str] | None:
+        """Of several sources on one host, that of the one whose URL is most like this."""
+        same_host = [known for known in list(self._logins) if urlsplit(known)[:2] == urlsplit(url)[:2]]
+        return self._logins.get(max(same_host, key=lambda known: _shared_parts(known, url), default=""))
+
+    def page(self, url: str, accept: str, *, required: bool) -> requests.Response | None:
+        """None for 404; and unless it is `required`, for the 403 that indexes on S3 give in its place."""
 
         def attempt() -> requests.Response | None:
-            response = self._get(url, {"Accept": accept}, stream=False)
+            response = self._get(url, {"Accept": accept}, stream=False, absent=(404,) if required else (403, 404))
             return response if response.ok else None
 
         return self._retrying(url, attempt)
@@ -107,7 +116,9 @@ class Downloader:
         ) as advance:
             yield advance
 
-    def _get(self, url: str, headers: dict[str, str], *, stream: bool) -> requests.Response:
+    def _get(
+        self, url: str, headers: dict[str, str], *, stream: bool, absent: tuple[int, ...] = (404,)
+    ) -> requests.Response:
         if self.offline:
             hint = "Run once without --offline, or import what `envbuild export --inputs` wrote."
             raise Unavailable("offline", f"{url} is needed, and is not in the store.", hint)
@@ -117,13 +128,14 @@ class Downloader:
         if {parts.netloc, parts.hostname} & set(settings.get("trusted-host", "").split()):
             warnings.filterwarnings("ignore", "Unverified HTTPS request")
             verify = False
-        login = self._logins.get(parts[:2])
+        login = self._login_at(url)
         response = self._session.get(url, headers=headers, stream=stream, auth=login, verify=verify, timeout=(15, 120))
+        if response.status_code in absent:
+            return response
         if response.status_code in (401, 403):
             hint = "Put credentials in ~/.netrc, or in ENVBUILD_SOURCE_<NAME>_USERNAME and _PASSWORD."
             raise Unavailable("source-denied", f"{url} refused the request ({response.status_code}).", hint)
-        if response.status_code != 404:
-            response.raise_for_status()
+        response.raise_for_status()
         return response
 
     def _retrying(self, url: str, attempt: Callable[[], Result]) -> Result:

@@ -65,7 +65,7 @@ class Index:
             return
         self._downloader.login(source.name, place.url)
         url = place.url if place.flat else f"{place.url.rstrip('/')}/{name}/"
-        if response := self._downloader.page(url, f"{_JSON}, text/html;q=0.1"):
+        if response := self._downloader.page(url, f"{_JSON}, text/html;q=0.1", required=place.required):
             if response.headers.get("Content-Type", "").startswith(_JSON):
                 for file in response.json()["files"]:
                     details = (file.get("size"), file.get("requires-python"), bool(file.get("yanked")))

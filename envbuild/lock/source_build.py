@@ -40,9 +40,11 @@ class Project:
     pyproject: bytes | None
 
     @classmethod
-    def of(cls, name: str, path: Path) -> "Project":
+    def of(cls, name: str, path: Path, matrix: Path) -> "Project":
         if path.is_dir():
-            sources = {f"{_WORK}/source/{file.relative_to(path).as_posix()}": file for file in project_files(path)}
+            sources = {
+                f"{_WORK}/source/{file.relative_to(path).as_posix()}": file for file in project_files(path, matrix)
+            }
             pyproject = path / "pyproject.toml"
             return cls(name, sources, f"source={_WORK}/source", pyproject.read_bytes() if pyproject.exists() else None)
         module = "zipfile" if zipfile.is_zipfile(path) else "tarfile"
@@ -79,6 +81,7 @@ class SourceBuilder:
     python: str
     # The folder with the scripts that builds use to make the environment.
     scripts: Path
+    # Values may mention variables of the foundation, as ${PATH}.
     env: Mapping[str, str]
     store: Store
     log: Path
@@ -101,7 +104,11 @@ class SourceBuilder:
         system = project.build_system
         arguments = [system["build-backend"], json.dumps(system.get("backend-path", [])), json.dumps(requires)]
         wheels = " ".join(f"{tool.sha256}:{tool.file}" for tool in tools)
+        exports = "; ".join(
+            f"export {name}={json.dumps(value, ensure_ascii=False)}" for name, value in self.env.items()
+        )
         script = f"""set -e
+            {exports}
             {self.python} -B {_WORK}/make_environment.py /
             {self.python} -BS {_WORK}/install_wheels.py / {_WORK}/wheels {wheels}
             export PATH={ENVIRONMENT}/bin:$PATH
@@ -109,7 +116,7 @@ class SourceBuilder:
             {ENVIRONMENT_PYTHON} {_WORK}/build_wheel.py "$source" {_WORK}/out {shlex.join(arguments)}"""
         sent = {f"{_WORK}/{script.name}": script for script in self.scripts.glob("*.py")}
         sent |= {f"{_WORK}/wheels/{tool.file}": self.store.path(tool.sha256) for tool in tools}
-        access = Access(env={**self.env, "SOURCE_DATE_EPOCH": str(FIXED_TIME)})
+        access = Access(env={"SOURCE_DATE_EPOCH": str(FIXED_TIME)})
         job = Job(self.foundation(), ["/bin/sh", "-c", script], _TIMEOUT, access, {**sent, **project.files}, user="0")
         with containers.created(self.engine(), job) as container:
             outcome = container.run()

@@ -69,5 +69,5 @@ def _pip_places() -> tuple[Place, ...]:
     flat = [Place(as_url(link, Path()), True, required=False) for link in settings.get("find-links", "").split()]
     if settings.get("no-index", "").lower() in ("1", "true", "yes", "on"):
         return tuple(flat)
-    indexes = [*settings.get("extra-index-url", "").split(), settings.get("index-url", _PYPI)]
-    return (*flat, *(Place(as_url(index, Path()), required=False) for index in indexes))
+    extra = [Place(as_url(index, Path()), required=False) for index in settings.get("extra-index-url", "").split()]
+    return (*flat, *extra, Place(as_url(settings.get("index-url", _PYPI), Path())))

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
 
+from envbuild import files
 from envbuild.model.cell import Spec
 from envbuild.model.document import digest_of
 from envbuild.model.fields import is_url
@@ -75,20 +77,22 @@ def local_matches(spec: Spec, location: str) -> list[Path]:
     return [path] if path.exists() else []
 
 
-def project_files(folder: Path) -> Iterator[Path]:
-    """A project's files, without what building it, or rendering in it, leaves behind."""
+def project_files(folder: Path, matrix: Path) -> Iterator[Path]:
+    """A project's files, without the matrix, and without what building it or rendering in it leaves behind."""
+    ours = {matrix.resolve(), matrix.resolve().with_suffix(".lock")}
     for parent, folders, names in os.walk(folder):
         at_top = Path(parent) == folder
-        skipped = (*_NEVER_SOURCE, *(("build", "dist") if at_top else ()))
+        skipped = {*_NEVER_SOURCE, *files.output_among(parent, folders), *(("build", "dist") if at_top else ())}
         folders[:] = sorted(name for name in folders if name not in skipped and not name.endswith(".egg-info"))
-        paths = (Path(parent, name) for name in sorted(names) if not (at_top and name.endswith(".lock")))
-        yield from filter(Path.is_file, paths)
+        paths = (Path(parent, name) for name in sorted(set(names) - skipped) if not fnmatchcase(name, "accept-*.html"))
+        yield from (path for path in paths if path.is_file() and path.resolve() not in ours)
 
 
-def hash_local(path: Path, store: Store) -> str:
+def hash_local(path: Path, spec: Spec, store: Store) -> str:
     if not path.is_dir():
         return store.hash_file(path)
-    return digest_of({file.relative_to(path).as_posix(): store.hash_file(file) for file in project_files(path)})
+    sources = project_files(path, spec.matrix)
+    return digest_of({file.relative_to(path).as_posix(): store.hash_file(file) for file in sources})
 
 
 def local_inputs(spec: Spec) -> dict[str, str]:
@@ -100,7 +104,7 @@ def local_inputs(spec: Spec) -> dict[str, str]:
 def local_hashes(spec: Spec, store: Store) -> dict[str, str]:
     """Of the local inputs that are present. One that is gone leaves the lock fresh: the store has its copy."""
     found = {name: local_matches(spec, location) for name, location in local_inputs(spec).items()}
-    return {name: hash_local(paths[0], store) for name, paths in found.items() if len(paths) == 1}
+    return {name: hash_local(paths[0], spec, store) for name, paths in found.items() if len(paths) == 1}
 
 
 def why_stale(spec: Spec, locked: LockedCell | None, store: Store) -> str | None:

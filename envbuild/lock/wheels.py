@@ -64,9 +64,30 @@ class WheelLocker:
             for name, (value, exact) in self.spec.axis_pins.items()
         ]
 
+    @cached_property
+    def _constraints(self) -> list[Need]:
+        limits = (Requirement(text) for text in self.spec.constraints)
+        return [Need.of(limit, "a constraint") for limit in limits if self.target.applies(limit)]
+
+    @cached_property
+    def _build_limits(self) -> list[Need]:
+        """An extension must be built against the cell's own framework."""
+        own = set(map(package_name, self.spec.stack.packages))
+        asked = (Need.of(requirement, "the matrix") for requirement, _ in self._asked)
+        return [*self._axes, *(need for need in (*self._constraints, *asked) if need.name in own)]
+
+    def _was_built_alike(self, origin: BuiltFrom) -> bool:
+        return all(
+            need.admits(origin.requires[need.name]) for need in self._build_limits if need.name in origin.requires
+        )
+
     def lock(self, previous: Sequence[LockedWheel], upgraded: Collection[str], *, same_foundation: bool) -> Resolution:
         kept = [wheel for wheel in previous if wheel.name not in upgraded]
-        pins = {wheel.name: wheel for wheel in kept if same_foundation or not wheel.built_from}
+        pins = {
+            wheel.name: wheel
+            for wheel in kept
+            if not wheel.built_from or (same_foundation and self._was_built_alike(wheel.built_from))
+        }
         finder = Finder(self.spec, self.target, self.wheelhouse.index, self._entries, pins)
         finder.liked = {wheel.name: wheel.version for wheel in kept}
         for entry in self.spec.packages:
@@ -79,9 +100,7 @@ class WheelLocker:
             *(Need(name, "the matrix") for name in finder.fixed),
             *(Need(name, "the base") for name in self.target.packages if finder.is_protected(name)),
         ]
-        limits = (Requirement(text) for text in self.spec.constraints)
-        constraints = [Need.of(limit, "a constraint") for limit in limits if self.target.applies(limit)]
-        resolution = self._resolve(finder, roots, constraints)
+        resolution = self._resolve(finder, roots, self._constraints)
         refuse_collisions(resolution.wheels, self.target, self.wheelhouse)
         return resolution
 
@@ -96,7 +115,7 @@ class WheelLocker:
     def _from_path(self, entry: Package, pins: Collection[LockedWheel]) -> LockedWheel:
         location = entry.path or ""
         path, store = self.spec.path(location), self.wheelhouse.store
-        sha256 = hash_local(path, store) if path.exists() else None
+        sha256 = hash_local(path, self.spec, store) if path.exists() else None
         for pin in pins:
             origin = pin.built_from or pin
             if (
@@ -127,12 +146,12 @@ class WheelLocker:
         self, path: Path, file: str, sha256: str, entry: Package | None, tools: Mapping[str, str] | None = None
     ) -> LockedWheel:
         store, extra = self.wheelhouse.store, entry.build_requires if entry else []
-        key = ["built", file, sha256, self.foundation_key, extra, self.spec.axis_pins if extra else None, tools]
+        key = ["built", file, sha256, self.foundation_key, extra, list(map(str, self._build_limits)), tools]
         known = store.recall(key)
         if known and store.is_intact(known["sha256"]):
             return LockedWheel.model_validate(known)
         with self.progress.task(f"{self.spec.cell.name}: building {file} from source"):
-            project = Project.of(file, path)
+            project = Project.of(file, path, self.spec.matrix)
             name, built, used = self.builder.build(project, extra, lambda asked: self._tools(file, asked, tools or {}))
         origin = BuiltFrom(file=file, sha256=sha256, requires={tool.name: tool.version for tool in used})
         wheel = self._entry(name, built, origin)
@@ -140,14 +159,13 @@ class WheelLocker:
         return wheel
 
     def _tools(self, file: str, requirements: list[str], liked: Mapping[str, str]) -> list[LockedWheel]:
-        """The axes hold here too, so that an extension is built against the cell's own framework."""
         finder = Finder(self.spec, self.target, self.wheelhouse.index, self._entries, {})
         finder.liked = dict(liked)
         try:
             asked = [requirement for requirement in map(Requirement, requirements) if self.target.applies(requirement)]
         except InvalidRequirement as error:
             raise Refused("bad-source", f"{file} has an invalid build requirement: {error}", "Correct it.") from None
-        return self._resolve(finder, [Need.of(one, f"building {file}") for one in asked], self._axes).wheels
+        return self._resolve(finder, [Need.of(one, f"building {file}") for one in asked], self._build_limits).wheels
 
     def fetch(self, wheel: LockedWheel) -> None:
         origin, store = wheel.built_from, self.wheelhouse.store

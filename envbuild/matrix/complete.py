@@ -47,7 +47,7 @@ class Completer:
         if key not in self._completed:
             self._completed[key] = self._complete(cell, axes, data, stack_env, used)
         completed = self._completed[key]
-        return completed and Spec(cell, self._stack, self._folder, *completed)
+        return completed and Spec(cell, self._stack, self._file.path, *completed)
 
     def _merge(self, axes: dict[str, str]) -> tuple[Data, Data, list[str]]:
         team = [_data(self._matrix), *(_data(over) for over in self._matrix.overrides if selects(over.when, axes))]

@@ -46,7 +46,7 @@ class Spec:
 
     cell: Cell
     stack: Stack
-    folder: Path
+    matrix: Path
     settings: StackSettings
     # Set before the matrix's own, which can then extend these.
     stack_env: dict[str, str]
@@ -66,6 +66,10 @@ class Spec:
         """Where a package comes from, unless the matrix binds it."""
         own = {package_name(package): source for package, source in self.stack.packages.items()}
         return own[name] if own.get(name) in self.settings.sources else "default"
+
+    @property
+    def folder(self) -> Path:
+        return self.matrix.parent
 
     def path(self, location: str) -> Path:
         return self.folder / Path(location).expanduser()

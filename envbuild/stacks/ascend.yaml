@@ -152,7 +152,7 @@ toolchain:
   version:
     - run: cat "$ASCEND_HOME_PATH/$(uname -m)-linux/ascend_toolkit_install.info"
       pattern: '^version=(\S+)'
-    - run: cat /usr/local/Ascend/cann/*-linux/ascend_toolkit_install.info /usr/local/Ascend/ascend-toolkit/latest/*-linux/ascend_toolkit_install.info
+    - run: cat /usr/local/Ascend/cann*/*-linux/ascend_toolkit_install.info /usr/local/Ascend/ascend-toolkit/latest/*-linux/ascend_toolkit_install.info
       pattern: '^version=(\S+)'
     - run: cat "${ASCEND_HOME_PATH:-/usr/local/Ascend/ascend-toolkit/latest}/version.cfg"
       pattern: '^toolkit_running_version=\[[^:\]]*:([^\]]+)\]'

@@ -2,10 +2,10 @@
 
 from envbuild import __version__
 from envbuild.checks import definitions, survey
-from envbuild.errors import BadInput
+from envbuild.errors import BadInput, Refused
 from envbuild.model.document import now
 from envbuild.model.manifest import Annotations, Inventory, Manifest
-from envbuild.model.names import ImageName, slug
+from envbuild.model.names import ImageName, package_name, slug
 from envbuild.model.stack import Stack
 from envbuild.stacks import load_stack, shipped_names
 from envbuild.workflows.session import Session
@@ -31,10 +31,7 @@ def capture(session: Session, reference: str, stack_name: str | None = None, pyt
             if python and not interpreter:
                 found = ", ".join(path for path, _, _ in seen.pythons) or "none"
                 raise BadInput("no-python", f"{reference} has no Python 3.8 or later at {python}.", f"It has: {found}.")
-            stack = _likeliest(stacks, next((names for path, _, names in seen.pythons if path == interpreter), set()))
-            inventory = Inventory(os=seen.os, system=seen.system)
-            if interpreter:
-                inventory = survey.take_inventory(engine, image.id, interpreter, stack.toolchain, thorough=True)
+            stack, inventory = _look_inside(session, image.id, seen, interpreter, stacks)
         manifest = Manifest(
             name=name.path,
             cell=slug(name.tag or _CELL),
@@ -56,11 +53,22 @@ def capture(session: Session, reference: str, stack_name: str | None = None, pyt
         return session.ledger.add_manifest(manifest, latest=True)
 
 
-def _likeliest(stacks: list[Stack], packages: set[str]) -> Stack:
-    """The stack whose device plugin the image has; else the one with no device."""
+def _look_inside(
+    session: Session, image: str, seen: survey.Survey, python: str | None, stacks: list[Stack]
+) -> tuple[Stack, Inventory]:
+    """The stack is the one whose plugin the image has, or else whose SDK; failing both, the one with no device."""
+    inventory, sdks = Inventory(os=seen.os, system=seen.system), {}
+    if python:
+        toolchains = {stack.name or "": stack.toolchain for stack in stacks}
+        try:
+            inventory = survey.take_inventory(session.engine, image, python, None, thorough=True)
+            sdks = survey.find_sdks(session.engine, image, python, toolchains)
+        except Refused as error:
+            session.progress.warn(f"{error.message} The image is recorded without them.")
 
-    def has_plugin(stack: Stack) -> bool:
-        plugins = (module.replace("_", "-") for framework in stack.frameworks for module in framework.imports)
-        return not packages.isdisjoint(plugins)
+    def likelihood(stack: Stack) -> tuple[bool, bool, bool]:
+        plugins = {package_name(module) for framework in stack.frameworks for module in framework.imports}
+        return bool(plugins & inventory.packages.keys()), bool(sdks.get(stack.name or "")), not stack.run.reader
 
-    return max(stacks, key=lambda stack: (has_plugin(stack), not stack.run.reader))
+    stack = max(stacks, key=likelihood)
+    return stack, inventory.model_copy(update={"sdk": sdks.get(stack.name or "")})

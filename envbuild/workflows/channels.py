@@ -1,8 +1,10 @@
 """Channels on an engine and in a registry, and the one crash-safe way in which either moves."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime
 
 from envbuild.engine.client import Engine
 from envbuild.engine.registry import RemoteImage, Repository
@@ -14,6 +16,9 @@ from envbuild.model.names import ImageName, channel_name
 from envbuild.model.release import Release
 from envbuild.workflows import custody
 from envbuild.workflows.session import Session
+
+# A writer that has claimed a release moves the tag within this many seconds, or has died.
+_WRITER_PATIENCE = 10
 
 
 class Channel(ABC):
@@ -60,11 +65,19 @@ class Channel(ABC):
         """Undo `_claim`."""
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, *, changing: bool = False) -> Iterator[None]:
         with self.session.lock(f"channel {self}", f"another change to {self}"):
             for intent in self.session.ledger.intents():
-                if intent.channel == str(self):
+                if intent.channel != str(self):
+                    continue
+                try:
                     self._settle(intent)
+                except Unavailable:
+                    # An engine that has been replaced must not block the channel for good.
+                    if not (changing and intent.engine and intent.engine != self.session.engine.endpoint):
+                        raise
+                    self.session.progress.warn(f"Dropping an unfinished change to {self} on {intent.engine}.")
+                    self._forget(intent)
             yield
 
     def move(self, manifest: Manifest, releases: Sequence[Release]) -> None:
@@ -155,10 +168,33 @@ class RegistryChannel(Channel):
         self._secured: dict[str, RemoteImage] = {}
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        with super().locked():
+    def locked(self, *, changing: bool = False) -> Iterator[None]:
+        with super().locked(changing=changing):
             self.history.refresh()
+            while changing and self._is_under_way():
+                time.sleep(0.2)
+                self.history.refresh()
             yield
+
+    def _is_under_way(self) -> bool:
+        """Has another writer just claimed a release, and not yet moved the tag or withdrawn?"""
+        claims = self.history.claims(self.history.numbers[-1]) if self.history.numbers else []
+        times = (datetime.fromisoformat(claim.time.replace("Z", "+00:00")).timestamp() for claim in claims)
+        if not any(abs(time.time() - then) < _WRITER_PATIENCE for then in times):
+            return False
+        return len(claims) > 1 or self.tagged() != self.manifest(claims[0].manifest).content.id
+
+    def move(self, manifest: Manifest, releases: Sequence[Release]) -> None:
+        super().move(manifest, releases)
+        # A writer that was slower than the others' patience must not leave its tag on top of their history.
+        self.history.refresh()
+        newer = self.history.claims(self.history.numbers[-1])
+        if len(newer) == 1 and newer[0].number > releases[-1].number:
+            latest = self.manifest(newer[0].manifest)
+            self.secure(latest, keep=False)
+            self.point(latest)
+            message = f"Another writer changed {self} right after this change. It is now {latest.label}."
+            raise Refused("conflict", message, f"Read `envbuild history {self}`.")
 
     def head(self) -> Release | None:
         return self.release(self.history.numbers[-1]) if self.history.numbers else None
@@ -232,7 +268,7 @@ def settle_interrupted(session: Session) -> None:
         try:
             with open_channel(session, intent.channel).locked():
                 pass
-        except Unavailable as error:
+        except (Refused, Unavailable) as error:
             session.progress.warn(
                 f"A change to {intent.channel} was cut short, and cannot be settled yet. {error.message}"
             )

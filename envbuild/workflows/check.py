@@ -32,6 +32,7 @@ def draft(
 
     matrix = load_matrix(path, sources)
     outcomes = outcomes_for(matrix, only)
+    files.mark_as_output(matrix.folder_in(out))
     for outcome in outcomes:
         if outcome.is_going:
             try:

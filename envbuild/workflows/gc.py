@@ -12,7 +12,7 @@ from envbuild.workflows.channels import settle_interrupted
 from envbuild.workflows.records import held_by_channels
 from envbuild.workflows.session import Session
 
-_LOG_SECONDS = 30 * 86400
+_RECENT_SECONDS = 30 * 86400
 
 
 @dataclass
@@ -27,7 +27,8 @@ def collect(session: Session, keep: int, *, dry_run: bool) -> Collected:
     with session.lock("store", "other envbuild commands to finish"):
         settle_interrupted(session)
         unsettled = {release.manifest for intent in ledger.intents() for release in intent.releases}
-        kept_ids = {*held_by_channels(session, keep), *ledger.latest(), *unsettled}
+        recently = time.time() - _RECENT_SECONDS
+        kept_ids = {*held_by_channels(session, keep), *ledger.latest(), *ledger.held_since(recently), *unsettled}
         manifests = ledger.manifests()
         kept = [manifest for manifest in manifests if manifest.id in kept_ids]
         files, bases = _locked(session)
@@ -55,7 +56,7 @@ def collect(session: Session, keep: int, *, dry_run: bool) -> Collected:
         remove_orphans(engine)
         collected.images = [tag for tag in tags if engine.untag(tag)]
         for folder in (session.home / "logs").glob("*"):
-            if folder.stat().st_mtime < time.time() - _LOG_SECONDS:
+            if folder.stat().st_mtime < recently:
                 shutil.rmtree(folder, ignore_errors=True)
     return collected
 

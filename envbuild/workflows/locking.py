@@ -181,7 +181,7 @@ class Locker:
             lambda: foundations.image(spec, foundation),
             python,
             SCRIPTS,
-            spec.settings.build_env,
+            spec.stack_env | spec.settings.build_env,
             session.store,
             foundations.log(spec),
         )

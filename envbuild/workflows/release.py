@@ -1,9 +1,8 @@
 """promote, rollback and history."""
 
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
 
-from envbuild.errors import BadInput, Refused
+from envbuild.errors import BadInput, Refused, Unavailable
 from envbuild.model import release as rules
 from envbuild.model.difference import Change, compare
 from envbuild.model.evidence import objections, on_driver, proven_drivers
@@ -13,9 +12,6 @@ from envbuild.workflows import custody
 from envbuild.workflows.channels import Channel, RegistryChannel, open_channel
 from envbuild.workflows.refs import no_history, resolve
 from envbuild.workflows.session import Session
-
-# A writer that has claimed a release moves the tag within this many seconds, or has died.
-_WRITER_PATIENCE = 10
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ def promote(session: Session, ref: str, channel_text: str, request: Request, *, 
     if force and not request.reason.strip():
         raise BadInput("no-reason", "--force needs a --reason, which the history will show.", 'Add --reason "...".')
     channel = open_channel(session, channel_text)
-    with session.using_store(), channel.locked():
+    with session.using_store(), channel.locked(changing=True):
         manifest = resolve(session, ref)
         if isinstance(channel, RegistryChannel):
             # Evidence from the machines with the cards arrives through the registry.
@@ -62,7 +58,7 @@ def promote(session: Session, ref: str, channel_text: str, request: Request, *, 
             session.progress.warn(f"Forced, although {doubt}.")
         if not request.dry_run:
             channel.secure(manifest, keep=True)
-        foreign = _foreign(session, channel, live, [previous, manifest], request, repairing=repairing)
+        foreign = _foreign(channel, [previous, manifest], request)
         if repairing:
             if not request.dry_run:
                 channel.point(manifest)
@@ -75,7 +71,7 @@ def promote(session: Session, ref: str, channel_text: str, request: Request, *, 
 
 def rollback(session: Session, channel_text: str, to: str | None, request: Request) -> Moved:
     channel = open_channel(session, channel_text)
-    with session.using_store(), channel.locked():
+    with session.using_store(), channel.locked(changing=True):
         live = _live(session, channel, request)
         if not live:
             raise Refused(
@@ -95,7 +91,15 @@ def rollback(session: Session, channel_text: str, to: str | None, request: Reque
         _secure_target(channel, manifest, request)
         for doubt in _doubts(session, [manifest, previous], request):
             session.progress.warn(f"Rolling back to {manifest.label}, although {doubt}.")
-        if is_foreign and (foreign := _foreign(session, channel, live, [], request)):
+        try:
+            foreign = _foreign(channel, [], request) if is_foreign else None
+        except (Refused, Unavailable) as error:
+            # Getting production back matters more than a way back to what broke it.
+            session.progress.warn(
+                f"Someone put {channel.tagged_reference()} there, and it was not kept. {error.message}"
+            )
+            foreign = None
+        if foreign:
             live, previous = _adopt(channel, live, foreign), foreign
         if live.manifest == manifest.id:
             if not request.dry_run:
@@ -116,7 +120,7 @@ def _secure_target(channel: Channel, manifest: Manifest, request: Request) -> No
                 raise Refused(
                     "missing-image", f"The image of {manifest.label} cannot be had.", "Import an export of it."
                 )
-    except Refused as error:
+    except (Refused, Unavailable) as error:
         error.message += f" {channel} stays as it was."
         raise
 
@@ -167,23 +171,13 @@ def _doubts(session: Session, manifests: list[Manifest], request: Request) -> li
     return doubts
 
 
-def _foreign(
-    session: Session,
-    channel: Channel,
-    live: Release | None,
-    known: list[Manifest | None],
-    request: Request,
-    *,
-    repairing: bool = False,
-) -> Manifest | None:
+def _foreign(channel: Channel, known: list[Manifest | None], request: Request) -> Manifest | None:
     """The image under the tag, if envbuild did not put it there. It is captured and kept, as a way back."""
     tagged = channel.tagged()
     if tagged is None or any(manifest and manifest.content.id == tagged for manifest in known):
         return None
-    if isinstance(channel, RegistryChannel) and live and not repairing and _is_under_way(channel, live, tagged):
-        raise Refused("conflict", f"{live.user} is changing {channel} right now.", "Try again in a few seconds.")
     if request.dry_run:
-        session.progress.warn(f"{channel} names an image that envbuild did not put there; it would be captured first.")
+        channel.session.progress.warn(f"{channel} names an image that envbuild did not put there. It would be kept.")
         return None
     return keep_foreign(channel)
 
@@ -195,15 +189,10 @@ def keep_foreign(channel: Channel) -> Manifest:
         from envbuild.workflows.capture import capture
 
         manifest = capture(session, channel.tagged_reference())
+    session.ledger.hold(manifest.id)
     channel.secure(manifest, keep=True)
     session.progress.warn(f"{channel} named an image that envbuild did not put there. It is kept as {manifest.label}.")
     return manifest
-
-
-def _is_under_way(channel: Channel, live: Release, tagged: str) -> bool:
-    age = datetime.now(timezone.utc) - datetime.fromisoformat(live.time.replace("Z", "+00:00"))
-    before = channel.release(live.number - 1) if abs(age.total_seconds()) < _WRITER_PATIENCE else None
-    return before is not None and channel.manifest(before.manifest).content.id == tagged
 
 
 def _adopt(channel: Channel, live: Release | None, foreign: Manifest) -> Release:
@@ -230,7 +219,5 @@ def history(session: Session, channel_text: str) -> tuple[list[tuple[Release, Ma
         manifest_id: session.ledger.manifest(manifest_id) or (remote.manifest(manifest_id) if remote else None)
         for manifest_id in {release.manifest for release in releases}
     }
-    rivals = remote.history.fork() if remote else []
-    return [(one, manifests[one.manifest]) for one in releases], remote.fork_error(
-        rivals
-    ) if remote and rivals else None
+    fork = remote.fork_error(rivals) if remote and (rivals := remote.history.fork()) else None
+    return [(one, manifests[one.manifest]) for one in releases], fork

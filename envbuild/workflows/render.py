@@ -49,7 +49,7 @@ def render(session: Session, path: Path, options: RenderOptions) -> tuple[Loaded
     if options.build and options.test:
         _warn_of_missing_device(session, matrix, options.test.wish)
     folder = matrix.folder_in(options.out)
-    folder.mkdir(parents=True, exist_ok=True)
+    files.mark_as_output(folder)
     waiting = f"another render into {folder}"
     with Locker.open(session, matrix, options.lock) as locker:
         locker.update(outcomes)
@@ -114,7 +114,7 @@ class Renderer:
             if one.dockerfile and one.locked
         }
         text = bake_file(self.locker.matrix.name, self.folder / "context", written)
-        files.write_text(self.folder.parent / "docker-bake.json", text)
+        files.write_text(self.folder.parent / files.BAKE_FILE, text)
         if not self.options.lock.only and all(outcome.status != "failed" for outcome in outcomes):
             prune(self.folder / "context", {path for one in self._rendered.values() for path in one.context.folders})
 
@@ -149,7 +149,9 @@ class Renderer:
         spec, locked, foundations = outcome.spec, outcome.locked, self.locker.foundations
         assert locked and outcome.dockerfile
         packages = foundations.describe_python(spec, locked.foundation, locked.python.path)["packages"]
-        pins = pins_of(locked, inventory, packages, foundations.survey(spec, locked.foundation).system)
+        system = foundations.survey(spec, locked.foundation).system
+        before = Inventory(packages={name: one["version"] for name, one in packages.items()}, system=system)
+        pins = pins_of(locked, inventory, before)
         manifest = Manifest(
             name=self.locker.matrix.name,
             cell=outcome.cell.name,

@@ -1,6 +1,7 @@
 """run: the command that starts an environment with its runtime, devices and options."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from envbuild.checks.access import Wish, reach_devices
 from envbuild.engine.build import docker_programs
@@ -17,10 +18,11 @@ def run_command(
     with session.using_store():
         ensure_image(session, manifest)
     reach = reach_devices(session.engine, manifest.image, manifest.run, wish)
-    if reach.obstacle:
+    if reach.obstacle and wish.runtime != session.engine.plain_runtime:
         hint = "Run `envbuild doctor --stack STACK`. To start it with no card, give --runtime runc."
         raise Unavailable("no-runtime", f"{manifest.label} cannot start: {reach.obstacle}.", hint)
     if reach.notice:
         session.progress.warn(reach.notice)
     docker_programs()
-    return ["docker", "run", "--rm", "--pull=never", *reach.access.cli_options(), *options, manifest.image, *command]
+    access = replace(reach.access, runtime=reach.access.runtime or wish.runtime)
+    return ["docker", "run", "--rm", "--pull=never", *access.cli_options(), *options, manifest.image, *command]

@@ -110,9 +110,10 @@ def import_bundle(session: Session, path: Path) -> Imported:
         carried = {copy.content for copy in bundle.copies}
         with_images = [manifest for manifest in manifests if manifest.content.id in carried]
         with ledger.db.transaction():
-            for manifest in reversed(manifests):
-                is_new = not ledger.manifest(manifest.id)
-                ledger.add_manifest(manifest, latest=manifest in with_images[:1] and is_new)
+            for manifest in manifests:
+                ledger.add_manifest(manifest, latest=manifest in with_images and _is_newest(session, manifest))
+            for manifest in with_images:
+                ledger.hold(manifest.id)
             ledger.add_evidence(bundle.evidence)
             for copy in bundle.copies:
                 session.copies.add(copy)
@@ -124,6 +125,11 @@ def import_bundle(session: Session, path: Path) -> Imported:
             _merge(EngineChannel(session, channel_name(bundle.channel)), bundle.releases) if bundle.channel else None
         )
     return Imported(manifests, bundle, error)
+
+
+def _is_newest(session: Session, manifest: Manifest) -> bool:
+    rendered = map(session.ledger.manifest, session.ledger.latest(manifest.name, manifest.cell))
+    return all(other.annotations.created < manifest.annotations.created for other in rendered if other)
 
 
 def _check_records(file: BundleFile, manifests: Sequence[Manifest]) -> None:

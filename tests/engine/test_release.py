@@ -5,7 +5,7 @@ from pathlib import Path
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
-from tests.rig import packages
+from tests.rig import packages, vendors
 from tests.rig.engine import SMALL
 
 
@@ -173,3 +173,10 @@ def test_gc_beside_a_running_render_takes_nothing_from_it(project):
     assert project("gc", "--keep", "0")["files"] == 0 and "waiting" in project.stderr
     render.communicate()
     assert (render.returncode, project.cell("--offline")["status"]) == (0, "unchanged")
+
+
+def test_capture_tells_the_stack_by_its_sdk(project, engine):
+    image = engine.derive(f"{project.name}:npu", files=vendors.cann_sdk() | packages.installed("mindspore", "2.10.0"))
+    captured = project("capture", image)
+    assert (captured["annotations"]["stack"], captured["sdk"]) == ("ascend", "8.5.0")
+    assert [check["framework"]["device"] for check in captured["checks"] if "framework" in check] == ["Ascend"] * 3

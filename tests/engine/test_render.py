@@ -202,7 +202,7 @@ def test_own_checks_pass_on_output_and_each_has_a_deadline(project):
     checks = [
         {"name": "hangs", "run": "sleep 600", "timeout": 1},
         {"name": "right", "run": "echo the answer is 42", "expect": "42"},
-        {"name": "wrong", "run": "echo 142", "expect": "42"},
+        {"name": "wrong", "run": "echo 142 0.42 -42 42.7", "expect": "42"},
         {"name": "dies", "run": "echo 42; echo oops >&2; exit 3", "expect": "42"},
         {"name": "silent", "run": "true"},
         {"name": "floods", "run": "yes | head -c 50000000; echo done", "expect": "done"},
@@ -305,3 +305,24 @@ def test_a_platform_that_the_engine_cannot_run_is_refused_before_any_work(projec
     project.matrix(platform="linux/s390x", base=BASE)
     assert "cannot run linux/s390x" in project.error("render", code=3)
     assert not (project.folder / "envbuild.lock").exists()
+
+
+def test_an_entrypoint_that_cannot_start_fails_and_one_that_ignores_its_arguments_does_not(project):
+    project.matrix(axes={"entry": ["absent", "sh"]}, entrypoint=["/usr/bin/{{ entry }}"])
+    broken, sound = project("render", code=1)["cells"]
+    assert (broken["status"], sound["status"]) == ("failed", "built")
+    assert "entrypoint cannot start" in broken["error"]["message"]
+
+
+def test_a_renders_output_is_never_its_input(project, engine):
+    project.write("app/envbuild.yaml", project.matrix(files={"./": "/app"}, sources=None).read_text())
+    arguments = ("app/envbuild.yaml", "--out", "app/out")
+    image = project.cell(*arguments)["image"]
+    assert engine.run(image, "ls", "/app", "/app/out").split() == [
+        "/app:",
+        "envbuild.lock",
+        "envbuild.yaml",
+        "out",
+        "/app/out:",
+    ]
+    assert project.cell(*arguments)["status"] == "unchanged"
