@@ -7,10 +7,10 @@ from tests.rig.project import Project
 FAULTS = {
     "slower": """
 import time, torch
-ours, last = torch.autograd.grad, [0.0]
+ours, last = torch.autograd.grad, [0.0]  # Each step is drawn out by 30% of its own time.
 def grad(*arguments):
     result, now = ours(*arguments), time.perf_counter()
-    while last[0] and time.perf_counter() < now + 0.3 * (now - last[0]):
+    while last[0] and time.perf_counter() < now + 0.3 * min(now - last[0], 0.2):
         pass
     last[0] = time.perf_counter()
     return result
@@ -25,7 +25,7 @@ torch.autograd.grad = lambda *arguments: [gradient * float("nan") for gradient i
 import time, torch
 from torch.utils.data._utils.fetch import _MapDatasetFetcher as Fetcher
 ours = Fetcher.fetch
-Fetcher.fetch = lambda *arguments: (torch.utils.data.get_worker_info() and time.sleep(0.06), ours(*arguments))[1]
+Fetcher.fetch = lambda *arguments: (torch.utils.data.get_worker_info() and time.sleep(0.04), ours(*arguments))[1]
 """,
 }
 HEADING = ("New environment", "Verdict", "Slowdown, % (90% interval)", "Blamed", "Group that helps", "Seconds")

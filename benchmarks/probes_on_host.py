@@ -8,7 +8,6 @@ The steps and their judging are `envbuild test --full`'s own. One round of `acce
 """
 
 import json
-import shlex
 import sys
 from pathlib import Path
 
@@ -16,9 +15,9 @@ from benchmarks.common import row, table
 from envbuild.checks import definitions, kinds
 from envbuild.checks.devices import device_results, device_steps, judge_devices
 from envbuild.checks.steps import FOLDER, PlanResult, StepResult, probe_files
+from envbuild.model.acceptance import Round
 from envbuild.model.manifest import Inventory
 from envbuild.stacks import load_stack
-from envbuild.workflows.accept import parse_round
 
 TOKEN = "step:"
 # Both halves must ask the kernel for the same sum.
@@ -30,13 +29,12 @@ framework = stack.frameworks[0]
 checks = definitions.for_captured(stack, Inventory(packages=dict.fromkeys(["torch", *framework.imports], "")))[1:]
 
 if action == "write":
-    settings = {"seed": 0, "batch": 64, "precision": "float32", "warmup": 10, "steps": 500, "num_workers": 2}
+    settings = {"seed": 0, "batch": 64, "precision": "float32", "warmup": 5, "steps": 300, "num_workers": 2}
     settings |= {"pin_memory": True, "pin_in_main_thread": False, "framework": framework.as_json()}
-    workload = f"ENVBUILD_SETTINGS={shlex.quote(json.dumps(settings))} python3 launch.py workload"
     steps = [*device_steps(stack.run.reader), *(step for check in checks for step in kinds.steps_for(check))]
-    steps.append({"name": "workload", "run": workload, "timeout": 300, "needs_card": True})
+    steps.append({"name": "workload", "probe": "workload:train", "given": settings, "timeout": 300})
     files = probe_files() | {
-        "/plan.json": json.dumps({"token": TOKEN, "steps": steps}).encode(),
+        "/plan.json": json.dumps({"token": TOKEN, "steps": steps, "inbox": "", "patience": 0}).encode(),
         "/run.sh": b'cd "$(dirname "$0")" && exec python3 -B launch.py supervisor plan.json\n',
     }
     for member, content in files.items():
@@ -51,6 +49,6 @@ else:
     for check in checks:
         judged = kinds.judge(check, Inventory(), plan)
         row(check.name, judged.status, judged.detail)
-    one = parse_round(plan.steps["workload"].stdout)
+    one = Round.model_validate(plan.steps["workload"].data)
     losses = f"loss {one.losses[0]:.2f} to {one.losses[-1]:.2f}"
     row("workload", one.device, f"{one.throughput:.0f} samples/s, {losses}, peak memory {one.peak_memory}")

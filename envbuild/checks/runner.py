@@ -38,14 +38,14 @@ class Trial:
         return self.manifest.annotations.errors
 
     def look_at_host(self) -> tuple[Host, Obstacle | None]:
-        return self.attempt([])[1:]
+        return self._attempt([])[1:]
 
     def _run_plan(self, steps: Sequence[Step], access: Access) -> PlanResult:
         python = self.manifest.inventory.interpreter or "python3"
         entrypoint = "Entrypoint" in self.manifest.config
         return run_steps(self.engine, self.manifest.image, python, steps, access, entrypoint=entrypoint)
 
-    def attempt(self, steps: list[Step]) -> tuple[PlanResult, Host, Obstacle | None]:
+    def _attempt(self, steps: list[Step]) -> tuple[PlanResult, Host, Obstacle | None]:
         """Run the steps with the cards, after asking for driver and cards in the same container."""
         host = Host(name=self.engine.name, runtime=self.reach.runtime)
         reader = self.manifest.run.reader
@@ -63,7 +63,7 @@ class Trial:
         return plan, seen.model_copy(update={"name": host.name, "runtime": host.runtime}), obstacle
 
     def run(self, checks: Sequence[CheckDefinition], given: dict[str, Any] | None = None) -> Evidence:
-        plan, host, obstacle = self.attempt([step for check in checks for step in kinds.steps_for(check, given)])
+        plan, host, obstacle = self._attempt([step for check in checks for step in kinds.steps_for(check, given)])
         # Without a runtime, what needs no card still runs; unless that is everything, and would pass for a full test.
         cardless = any(check.device for check in self.manifest.checks)
         if obstacle and not plan.steps and cardless:

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -10,16 +11,18 @@ from typing import Any
 
 from envbuild.engine import containers
 from envbuild.engine.client import Engine
-from envbuild.engine.containers import Access, Job
+from envbuild.engine.containers import Access, Container, Job
 from envbuild.files import unique
 
 PROBES = Path(__file__).parent / "probes"
 FOLDER = "/.envbuild"
 LAUNCHER = f"{FOLDER}/launch.py"
 SURVEY = f"{FOLDER}/survey.sh"
+INBOX = f"{FOLDER}/inbox"
 # How long an entrypoint may take to hand over to its arguments.
 _ENTRYPOINT_PATIENCE = 30
 _SLACK = 30
+_NO_END = 30 * 86400
 
 Step = dict[str, Any]
 
@@ -67,19 +70,34 @@ def run_steps(
     *,
     entrypoint: bool = False,
     user: str | None = None,
+    patience: float = 0,
+    on_result: Callable[[Container, StepResult], None] | None = None,
 ) -> PlanResult:
-    """With `entrypoint`, through the image's own, unless that turns out to swallow its arguments."""
+    """With `entrypoint`, through the image's own, unless that turns out to swallow its arguments.
+
+    With `patience`, the container then waits that long for each further step to be put in its INBOX.
+    """
     token = f"envbuild-{unique()}"
-    plan = json.dumps({"token": token, "steps": steps}).encode()
+    plan = json.dumps({"token": token, "steps": steps, "inbox": INBOX, "patience": patience}).encode()
+    unread = bytearray()
+
+    def on_output(container: Container, chunk: bytes) -> None:
+        unread.extend(chunk)
+        if on_result and b"\n" in chunk:
+            whole, _, unread[:] = unread.rpartition(b"\n")
+            for result in _results(whole.decode(errors="replace"), token):
+                on_result(container, result)
+
     job = Job(
         image,
         [python, "-B", LAUNCHER, "supervisor", f"{FOLDER}/plan.json"],
-        timeout=sum(step["timeout"] for step in steps) + _ENTRYPOINT_PATIENCE + _SLACK,
+        timeout=_NO_END if patience else sum(step["timeout"] for step in steps) + _ENTRYPOINT_PATIENCE + _SLACK,
         access=access,
         files={**probe_files(), f"{FOLDER}/plan.json": plan},
         through_entrypoint=entrypoint,
         user=user,
         sign_of_life=(token, _ENTRYPOINT_PATIENCE) if entrypoint else None,
+        on_output=on_output if on_result else None,
     )
     outcome = containers.run(engine, job)
     passed_entrypoint = entrypoint and token not in outcome.output
@@ -88,11 +106,10 @@ def run_steps(
     if passed_entrypoint:
         outcome = containers.run(engine, replace(job, through_entrypoint=False, sign_of_life=None))
     lines = outcome.output.split("\n")
-    results = [_parse(line.removeprefix(token)) for line in lines if line.startswith(token)]
     rest = "\n".join(line for line in lines if line.strip() and not line.startswith(token))[-4000:]
     ending = "was stopped at its deadline" if outcome.timed_out else f"ended with status {outcome.exit_code}"
     return PlanResult(
-        {result.name: result for result in results if result and result.name},
+        {result.name: result for result in _results(outcome.output, token) if result.name},
         rest if outcome.exit_code is None else f"the container {ending}. {rest}".strip(),
         container_started=outcome.exit_code is not None,
         passed_entrypoint=passed_entrypoint,
@@ -100,8 +117,9 @@ def run_steps(
     )
 
 
-def _parse(text: str) -> StepResult | None:
-    try:
-        return StepResult(**json.loads(text))
-    except (ValueError, TypeError):
-        return None
+def _results(output: str, token: str) -> Iterator[StepResult]:
+    """The first has no name: it says that the supervisor has begun."""
+    for line in output.split("\n"):
+        if line.startswith(token):
+            with suppress(ValueError, TypeError):
+                yield StepResult(**json.loads(line.removeprefix(token)))

@@ -98,8 +98,10 @@ def accept(
     ] = 0.02,
     run: Annotated[str | None, Option(metavar="CMD", help="Your own workload.")] = None,
     mount: Annotated[list[str] | None, Option(metavar="SRC:DST", help="A path of the engine's host for it.")] = None,
-    rounds: Annotated[int, Option(min=3, metavar="N", help="Runs of each group.")] = 6,
-    steps: Annotated[int | None, Option(min=1, metavar="N", help="Timed steps; default 100, or 500 on a card.")] = None,
+    rounds: Annotated[
+        int | None, Option(min=3, metavar="N", help="Runs of each group; default 20, or 6 with --run.")
+    ] = None,
+    steps: Annotated[int | None, Option(min=1, metavar="N", help="Timed steps; default 30, or 300 on a card.")] = None,
     batch: Annotated[int, Option(min=1, metavar="N", help="Samples in a step.")] = 64,
     workers: Annotated[int, Option(min=1, metavar="N", help="The loader's workers, in the original settings.")] = 2,
     seed: Annotated[int, Option(min=0, metavar="N", help="For data and initial weights.")] = 0,

@@ -58,6 +58,7 @@ class Job:
     user: str | None = None
     # Output that shows that the command began, and how long to wait for it.
     sign_of_life: tuple[str, float] | None = None
+    on_output: "Callable[[Container, bytes], None] | None" = None
 
 
 @dataclass(frozen=True)
@@ -99,11 +100,18 @@ class Container:
             with _timer(self._job.timeout, lambda: expire(False)), _timer(patience, lambda: expire(True)):
                 for chunk in stream:
                     output += chunk
+                    if self._job.on_output:
+                        self._job.on_output(self, chunk)
                     if len(output) > _MOST_OUTPUT:
                         del output[_MOST_OUTPUT // 4 : _MOST_OUTPUT // 2]
             exit_code = _KILLED if expired.is_set() else self._engine.api.wait(self.name)["StatusCode"]
         tasks.stop_if_interrupted()
         return Outcome(exit_code, output.decode(errors="replace"), expired.is_set())
+
+    def put(self, files: Mapping[str, bytes | Path]) -> None:
+        with self._engine.talking():
+            archive = tarstream.archive({path.lstrip("/"): content for path, content in files.items()})
+            self._engine.api.put_archive(self.name, "/", archive)
 
     def kill(self) -> None:
         with suppress(EnvbuildError), self._engine.talking():
@@ -135,9 +143,8 @@ def created(engine: Engine, job: Job) -> Iterator[Container]:
         with tasks.stoppable(container.kill):
             with engine.talking():
                 _create(engine, container.name, job)
-                if job.files:
-                    files = {path.lstrip("/"): content for path, content in job.files.items()}
-                    engine.api.put_archive(container.name, "/", tarstream.archive(files))
+            if job.files:
+                container.put(job.files)
             tasks.stop_if_interrupted()
             yield container
     finally:

@@ -53,6 +53,7 @@ class RunOptions(Written):
     card_node: ImagePath | None = Field(None, description="A card's node, less its number, where `all` is unknown")
     env: dict[fields.Variable, fields.Text] = {}
     shm_size: Word | None = None
+    exclusive: bool = Field(False, description="true: a card serves one container at a time")
     without_runtime: PlainDevices | None = None
     reader: DeviceReader | None = None
 

@@ -129,6 +129,7 @@ run:
   select: ASCEND_VISIBLE_DEVICES
   card_node: /dev/davinci
   shm_size: 1g
+  exclusive: true
   without_runtime:
     nodes: [/dev/davinci_manager, /dev/devmm_svm, /dev/hisi_hdc]
     mounts: [/usr/local/dcmi, /usr/local/bin/npu-smi, /usr/local/sbin/npu-smi, /usr/local/Ascend/driver/lib64,

@@ -9,11 +9,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from envbuild import files
+from envbuild import files, tasks
 from envbuild.checks.access import Wish
 from envbuild.checks.readers import diagnose
+from envbuild.checks.resident import Resident
 from envbuild.checks.runner import Trial
-from envbuild.checks.steps import LAUNCHER
+from envbuild.checks.steps import Step
 from envbuild.errors import BadInput, Unavailable
 from envbuild.model.acceptance import Group, Judgement, Round, judge_upgrade
 from envbuild.model.document import now
@@ -29,6 +30,8 @@ from envbuild.workflows.release import difference
 from envbuild.workflows.session import Session
 
 _MOST_OUTPUT = 4 << 20
+# Rounds are slow where each has to start Python anew.
+_QUICK_ROUNDS, _SLOW_ROUNDS = 20, 6
 _STATUS: dict[str, Status] = {"accepted": "passed", "rejected": "failed", "inconclusive": "not-run"}
 
 
@@ -39,7 +42,7 @@ class AcceptOptions:
     mounts: Sequence[str] = ()
     max_slowdown: float = 10
     loss_tolerance: float = 0.02
-    rounds: int = 6
+    rounds: int | None = None
     steps: int | None = None
     batch: int = 64
     workers: int = 2
@@ -62,9 +65,10 @@ def accept(session: Session, old: Manifest, new: Manifest, options: AcceptOption
     groups = _groups(old, new, options)
     logs = session.logs / ACCEPT_CHECK
     with session.using_store():
-        trials = {manifest.id: _trial(session, manifest, options) for manifest in (old, new)}
+        trials = [_trial(session, manifest, options) for manifest in (old, new)]
         with testing.holding_cards(session, [session.engine], new):
-            host = _run_rounds(session, groups, trials, options, logs)
+            host = [_host(trial) for trial in trials][1]
+            _run_rounds(session, groups, trials, options, logs)
     judgement = judge_upgrade(groups, options.max_slowdown, options.loss_tolerance)
     figures = [group.as_json(groups[0]) for group in groups]
     report = (options.report or Path(f"accept-{old.id[:12]}-{new.id[:12]}.html")).absolute()
@@ -110,8 +114,8 @@ def _validate(old: Manifest, new: Manifest, options: AcceptOptions) -> None:
 
 def _groups(old: Manifest, new: Manifest, options: AcceptOptions) -> list[Group]:
     # A card needs more steps than a CPU for a round to last long enough to time.
-    steps = options.steps or (500 if new.run.reader else 100)
-    fixed = {"seed": options.seed, "batch": options.batch, "precision": options.precision, "warmup": 10, "steps": steps}
+    steps = options.steps or (300 if new.run.reader else 30)
+    fixed = {"seed": options.seed, "batch": options.batch, "precision": options.precision, "warmup": 5, "steps": steps}
     loader = fixed | {"num_workers": options.workers, "prefetch_factor": 4, "persistent_workers": True}
     pinned = {"pin_memory": True, "pin_in_main_thread": False}
     gentle = {"prefetch_factor": 1, "pin_memory": False, "pin_in_main_thread": True}
@@ -132,56 +136,70 @@ def _trial(session: Session, manifest: Manifest, options: AcceptOptions) -> Tria
     return replace(trial, reach=replace(trial.reach, access=access))
 
 
-def _run_rounds(
-    session: Session, groups: list[Group], trials: dict[str, Trial], options: AcceptOptions, logs: Path
-) -> Host:
-    """Each round is a new process. The two groups that decide run side by side, and take turns to go first."""
-    host = Host()
-    for number in range(1, options.rounds + 1):
-        with session.progress.task(f"round {number} of {options.rounds}"):
-            for group in groups if number % 2 else reversed(groups):
-                if not group.error:
-                    log = logs / f"group-{group.number}-round-{number}.log"
-                    host = _run_round(group, trials[group.manifest], options, log)
-                if groups[0].error or groups[1].error:
-                    return host
+def _host(trial: Trial) -> Host:
+    host, obstacle = trial.look_at_host()
+    if obstacle:
+        raise _no_device(obstacle.detail)
     return host
 
 
-def _run_round(group: Group, trial: Trial, options: AcceptOptions, log: Path) -> Host:
-    manifest, framework = trial.manifest, _framework(trial.manifest)
-    settings = group.settings | {
-        "device": framework and framework.device,
-        "framework": framework and framework.as_json(),
-    }
-    command = options.run or shlex.join([manifest.inventory.interpreter or "python3", "-B", LAUNCHER, "workload"])
-    script = f"export ENVBUILD_SETTINGS={shlex.quote(json.dumps(settings))}\n{command}"
-    plan, host, obstacle = trial.attempt(
-        [{"name": "workload", "run": script, "timeout": options.timeout, "most_output": _MOST_OUTPUT}]
-    )
-    step = plan.steps.get("workload")
-    files.write_text(log, step.output if step else plan.trouble)
-    known = diagnose(manifest.annotations.errors, "", step.output) if step and step.exit_code else None
-    if obstacle or (known and known.status == "not-run") or not plan.container_started:
-        why = obstacle.detail if obstacle else known.cause if known else plan.trouble
-        raise Unavailable("no-device", f"The workload cannot run here: {why}", "Run `envbuild doctor --stack STACK`.")
-    if not step or step.timed_out or step.exit_code:
-        last = step.stderr.strip().rpartition("\n")[2][:300] if step else plan.trouble
-        ending = (
-            f"no answer within {options.timeout:g} s" if step and step.timed_out else last or "it failed in silence"
-        )
-        group.error = f"{known.cause if known else ending} (log: {log})"
-        return host
+def _no_device(why: str) -> Unavailable:
+    return Unavailable("no-device", f"The workload cannot run here: {why}", "Run `envbuild doctor --stack STACK`.")
+
+
+def _run_rounds(session: Session, groups: list[Group], trials: list[Trial], options: AcceptOptions, logs: Path) -> None:
+    """A machine's speed drifts within seconds, so rounds are short, and groups 1 and 2 run next to each other."""
+    exclusive = any(trial.manifest.run.exclusive for trial in trials)
+    rounds = options.rounds or (_SLOW_ROUNDS if options.run or exclusive else _QUICK_ROUNDS)
+    patience = 6 * options.timeout + 60
+    residents = [Resident(trial.engine, trial.manifest, trial.reach.access, patience) for trial in trials]
     try:
-        measured = parse_round(step.stdout)
+        for number in range(1, rounds + 1):
+            with session.progress.task(f"round {number} of {rounds}"):
+                for group in groups if number % 2 else [groups[index] for index in (1, 0, 3, 2)]:
+                    side = min(group.number - 1, 1)
+                    if not group.error:
+                        log = logs / f"group-{group.number}-round-{number}.log"
+                        _run_round(group, trials[side].manifest, residents[side], options, log)
+                    if exclusive:
+                        residents[side].close()
+                    if groups[0].error or groups[1].error:
+                        return
+    except KeyboardInterrupt:
+        tasks.interrupt()
+        raise
+    finally:
+        for resident in residents:
+            resident.close()
+
+
+def _run_round(group: Group, manifest: Manifest, resident: Resident, options: AcceptOptions, log: Path) -> None:
+    framework = _framework(manifest)
+    settings = group.settings | {"device": framework and framework.device}
+    work: Step = {"probe": "workload:train", "given": settings | {"framework": framework and framework.as_json()}}
+    if options.run:
+        script = f"export ENVBUILD_SETTINGS={shlex.quote(json.dumps(settings))}\n{options.run}"
+        work = {"run": script, "most_output": _MOST_OUTPUT}
+    step = resident.ask({"name": "workload", "timeout": options.timeout, **work})
+    output = step.stdout + (f"\n{json.dumps(step.data)}\n" if step.data else "")
+    files.write_text(log, output + step.stderr)
+    if step.timed_out or step.exit_code or step.error:
+        known = diagnose(manifest.annotations.errors, step.error or "", step.output)
+        if step.kind == "NoDevice" or (known and known.status == "not-run"):
+            raise _no_device(known.cause if known else step.error or "")
+        last = step.error or step.stderr.strip().rpartition("\n")[2][:300] or f"exit status {step.exit_code}"
+        ending = f"no answer within {options.timeout:g} s" if step.timed_out else known.cause if known else last
+        group.error = f"{ending} (log: {log})"
+        return
+    try:
+        measured = parse_round(output)
     except ValidationError as error:
         first = error.errors()[0]
         group.error = f"its JSON lines are not as the protocol asks: {first['loc'][0]}: {first['msg']} (log: {log})"
-        return host
+        return
     if framework and measured.device and measured.device.partition(":")[0].lower() != framework.device.lower():
         group.error = f"it ran on {measured.device}, not on {framework.device}"
     group.rounds.append(measured)
-    return host
 
 
 def parse_round(output: str) -> Round:

@@ -64,7 +64,7 @@ def test_a_workload_that_breaks_the_protocol_is_no_pass(project):
 def test_the_default_workload_learns_and_gives_the_same_numbers_in_every_group(torch):
     reply = torch("accept", torch.manifest, torch.manifest, "--rounds=3", "--steps=5", "--max-slowdown=100")
     losses = reply["groups"][0]["losses"]
-    assert (reply["verdict"], len(losses)) == ("accepted", 15) and losses[-1] < losses[0]
+    assert (reply["verdict"], len(losses)) == ("accepted", 10) and losses[-1] < losses[0]
     assert [(group["losses"], group["output_difference"]) for group in reply["groups"]] == [(losses, 0)] * 4
 
 

@@ -6,6 +6,7 @@ Probes share one worker, so the framework is imported once. A crash or hang cost
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import select
@@ -13,7 +14,7 @@ import signal
 import subprocess
 import sys
 import time
-from typing import Any
+from typing import Any, Iterator
 
 MOST_OUTPUT = 256 << 10
 LAUNCHER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "launch.py")
@@ -76,6 +77,20 @@ class Child:
             self.process.wait(5)
 
 
+def later_steps(inbox: str, patience: float) -> Iterator[dict[str, Any]]:
+    """Steps that the host puts into the container one by one. It ends when none has come for `patience` seconds."""
+    number, deadline = 0, time.monotonic() + patience
+    while time.monotonic() < deadline:
+        try:
+            with open(f"{inbox}/{number}.json", encoding="utf-8") as stream:
+                step = json.load(stream)
+        except (OSError, ValueError):
+            time.sleep(0.02)
+            continue
+        yield step
+        number, deadline = number + 1, time.monotonic() + patience
+
+
 def run_plan(plan: dict[str, Any]) -> None:
     def report(event: dict[str, Any]) -> None:
         print(f"\n{plan['token']}{json.dumps(event)}", flush=True)
@@ -83,7 +98,7 @@ def run_plan(plan: dict[str, Any]) -> None:
     report({"name": ""})
     worker: Child | None = None
     hung: set[str] = set()
-    for step in plan["steps"]:
+    for step in itertools.chain(plan["steps"], later_steps(plan["inbox"], plan["patience"])):
         if step.get("after") in hung:
             continue
         began = time.monotonic()

@@ -1,14 +1,12 @@
-"""The default workload of `accept`: a small CNN trained on generated images. It speaks the same protocol as yours."""
+"""The default workload of `accept`: a small CNN trained on generated images."""
 
 from __future__ import annotations
 
 import itertools
-import json
 import math
-import os
 import random
 import time
-from typing import Any, Iterator
+from typing import Any, Generator
 
 import torch
 
@@ -45,8 +43,8 @@ class Images:
 def _model(seed: int) -> Any:
     nn = torch.nn
     model = nn.Sequential(
-        *(nn.Conv2d(3, 16, 3, padding=1), nn.Tanh(), nn.AvgPool2d(2)),
-        *(nn.Conv2d(16, 32, 3, padding=1), nn.Tanh(), nn.AvgPool2d(2)),
+        *(nn.Conv2d(3, 16, 3, stride=2, padding=1), nn.Tanh()),
+        *(nn.Conv2d(16, 32, 3, stride=2, padding=1), nn.Tanh()),
         *(nn.Flatten(), nn.Linear(32 * (_SIDE // 4) ** 2, _CLASSES)),
     )
     generator = random.Random(seed + 1)
@@ -56,7 +54,7 @@ def _model(seed: int) -> Any:
     return model
 
 
-def _batches(settings: dict[str, Any], device: Device) -> Iterator[Any]:
+def _batches(settings: dict[str, Any], device: Device) -> Generator[Any, None, None]:
     count = (settings["warmup"] + settings["steps"]) * settings["batch"]
     options = {
         key: settings[key] for key in ("num_workers", "prefetch_factor", "persistent_workers") if key in settings
@@ -98,6 +96,8 @@ def train(settings: dict[str, Any]) -> dict[str, Any]:
 
     early, _, _ = run(settings["warmup"])
     late, seconds, waited = run(settings["steps"])
+    # This stops the loader's workers, which must not run on into another group's round.
+    batches.close()
     held_out = Images(settings["seed"], 10**8, 8)
     with torch.no_grad():
         outputs = model(torch.stack([held_out[index][0] for index in range(8)]).to(device.name))
@@ -112,7 +112,3 @@ def train(settings: dict[str, Any]) -> dict[str, Any]:
         "device": device.name,
         "versions": {"torch": str(torch.__version__)},
     }
-
-
-if __name__ == "__main__":
-    print(json.dumps(train(json.loads(os.environ["ENVBUILD_SETTINGS"]))))
