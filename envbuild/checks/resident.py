@@ -29,10 +29,16 @@ class Resident:
             self._results.put(result)
 
         manifest, pool = self._manifest, ThreadPoolExecutor(1)
-        arguments = (self._engine, manifest.image, manifest.inventory.interpreter or "python3", [], self._access)
-        entrypoint = "Entrypoint" in manifest.config
         self._running = pool.submit(
-            run_steps, *arguments, entrypoint=entrypoint, patience=self._patience, on_result=heard
+            run_steps,
+            self._engine,
+            manifest.image,
+            manifest.inventory.interpreter or "python3",
+            [],
+            self._access,
+            entrypoint="Entrypoint" in manifest.config,
+            patience=self._patience,
+            on_result=heard,
         )
         self._running.add_done_callback(lambda _: self._results.put(None))
         pool.shutdown(wait=False)

@@ -153,6 +153,12 @@ def judge_upgrade(groups: Sequence[Group], max_slowdown: float, loss_tolerance: 
     return Judgement(verdict, reasons, cause, helping.number if helping else None)
 
 
+def is_too_noisy(groups: Sequence[Group], max_slowdown: float) -> bool:
+    """Whether more rounds could settle the question of speed."""
+    old, new, *_ = groups
+    return not (old.nans or new.nans) and _judge_speed(new.slowdown(old), max_slowdown)[0] == "inconclusive"
+
+
 def _judge_speed(slowdown: Interval, limit: float) -> tuple[Decision, str]:
     measured = f"Slowdown {slowdown.middle:.1f}% (90% interval {slowdown.low:.1f}% to {slowdown.high:.1f}%)"
     if slowdown.high <= limit:

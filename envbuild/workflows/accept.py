@@ -16,7 +16,7 @@ from envbuild.checks.resident import Resident
 from envbuild.checks.runner import Trial
 from envbuild.checks.steps import Step
 from envbuild.errors import BadInput, Unavailable
-from envbuild.model.acceptance import Group, Judgement, Round, judge_upgrade
+from envbuild.model.acceptance import Group, Judgement, Round, is_too_noisy, judge_upgrade
 from envbuild.model.document import now
 from envbuild.model.evidence import Evidence, Host, Result, Status
 from envbuild.model.manifest import Manifest
@@ -150,12 +150,15 @@ def _no_device(why: str) -> Unavailable:
 def _run_rounds(session: Session, groups: list[Group], trials: list[Trial], options: AcceptOptions, logs: Path) -> None:
     """A machine's speed drifts within seconds, so rounds are short, and groups 1 and 2 run next to each other."""
     exclusive = any(trial.manifest.run.exclusive for trial in trials)
-    rounds = options.rounds or (_SLOW_ROUNDS if options.run or exclusive else _QUICK_ROUNDS)
+    least = options.rounds or (_SLOW_ROUNDS if options.run or exclusive else _QUICK_ROUNDS)
     patience = 6 * options.timeout + 60
     residents = [Resident(trial.engine, trial.manifest, trial.reach.access, patience) for trial in trials]
     try:
-        for number in range(1, rounds + 1):
-            with session.progress.task(f"round {number} of {rounds}"):
+        for number in range(1, (options.rounds or 2 * least) + 1):
+            # One early look only: each look is another chance for noise to decide.
+            if number == least + 1 and not is_too_noisy(groups, options.max_slowdown):
+                return
+            with session.progress.task(f"round {number} of {least if number <= least else 2 * least}"):
                 for group in groups if number % 2 else [groups[index] for index in (1, 0, 3, 2)]:
                     side = min(group.number - 1, 1)
                     if not group.error:
