@@ -99,7 +99,7 @@ def accept(
     run: Annotated[str | None, Option(metavar="CMD", help="Your own workload.")] = None,
     mount: Annotated[list[str] | None, Option(metavar="SRC:DST", help="A path of the engine's host for it.")] = None,
     rounds: Annotated[
-        int | None, Option(min=3, metavar="N", help="Runs of each group; default 20, or 6 with --run.")
+        int | None, Option(min=3, metavar="N", help="Runs of each group; default 20 to 40, or 6 to 12 with --run.")
     ] = None,
     steps: Annotated[int | None, Option(min=1, metavar="N", help="Timed steps; default 30, or 300 on a card.")] = None,
     batch: Annotated[int, Option(min=1, metavar="N", help="Samples in a step.")] = 64,

@@ -115,17 +115,33 @@ class BundleFile:
                 yield chunk
 
     def verify(self, advance: Advance) -> None:
-        digest = hashlib.sha256()
-        for chunk in self._bytes(0, self.size - _TRAILER_SIZE):
-            digest.update(chunk)
-            advance(len(chunk))
-        if self._trailer != _TRAILER + digest.hexdigest().encode() + b"\n":
+        whole, position = hashlib.sha256(), 0
+
+        def hash_up_to(end: int) -> str:
+            nonlocal position
+            part = hashlib.sha256()
+            for chunk in self._bytes(position, end - position):
+                whole.update(chunk)
+                part.update(chunk)
+                advance(len(chunk))
+            position = end
+            return part.hexdigest()
+
+        for sha256, size in self.bundle.blobs.items():
+            hash_up_to(self._places[sha256])
+            if hash_up_to(position + size) != sha256:
+                raise self.refusal(f"its blob {sha256[:12]} was altered or damaged")
+        hash_up_to(self.size - _TRAILER_SIZE)
+        if self._trailer != _TRAILER + whole.hexdigest().encode() + b"\n":
             raise self.refusal("its checksum does not match, so it was altered or damaged")
+
+    def head_of(self, sha256: str, most: int) -> bytes:
+        return b"".join(self._bytes(self._places[sha256], min(most, self.bundle.blobs[sha256])))
 
     def unpack(self, store: Store, advance: Advance) -> None:
         for sha256, size in self.bundle.blobs.items():
             if not store.is_intact(sha256, reread=True):
                 data = self._bytes(self._places[sha256], size)
                 if store.add(data, lambda found, _, wanted=sha256: found == wanted) != sha256:  # type: ignore[misc]
-                    raise self.refusal(f"its blob {sha256[:12]} was altered")
+                    raise self.refusal("it changed while it was read")
             advance(size)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from envbuild.engine.registry import Repository
 from envbuild.errors import BadInput, Refused
-from envbuild.ledger.bundle import Bundle, BundleFile, write_bundle
+from envbuild.ledger.bundle import MOST_INDEX_BYTES, Bundle, BundleFile, write_bundle
 from envbuild.ledger.copies import Copy, describes
 from envbuild.model.manifest import Manifest, parse_manifest
 from envbuild.model.names import ImageName, channel_name
@@ -103,10 +103,6 @@ def import_bundle(session: Session, path: Path) -> Imported:
         _check_records(file, manifests)
         with session.progress.task(f"reading {path}", file.size) as advance:
             file.unpack(session.store, advance)
-        for copy in bundle.copies:
-            config = session.store.path(copy.config)
-            if config.stat().st_size > 16 << 20 or not describes(config.read_bytes(), copy.content, copy.layers):
-                raise file.refusal("an image in it is not what its record says")
         carried = {copy.content for copy in bundle.copies}
         with_images = [manifest for manifest in manifests if manifest.content.id in carried]
         with ledger.db.transaction():
@@ -138,6 +134,8 @@ def _check_records(file: BundleFile, manifests: Sequence[Manifest]) -> None:
         raise file.refusal("a record in it names a manifest that it lacks")
     if any(sha256 not in bundle.blobs for copy in bundle.copies for sha256 in copy.blobs):
         raise file.refusal("an image in it lacks a layer")
+    if not all(describes(file.head_of(one.config, MOST_INDEX_BYTES), one.content, one.layers) for one in bundle.copies):
+        raise file.refusal("an image in it is not what its record says")
     chain = [None, *(release.id for release in bundle.releases)]
     if any((one.number, one.previous) != (index + 1, chain[index]) for index, one in enumerate(bundle.releases)):
         raise file.refusal("its history is not one straight line")

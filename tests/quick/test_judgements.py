@@ -8,7 +8,7 @@ import pytest
 
 from envbuild.errors import worst_exit_code
 from envbuild.images.layers import plan_layers
-from envbuild.model.acceptance import Group, Round, judge_upgrade
+from envbuild.model.acceptance import Group, Round, is_too_noisy, judge_upgrade
 from envbuild.model.evidence import Evidence, Host, Result, objections
 from envbuild.model.lock import LockedWheel
 from envbuild.model.manifest import Annotations, CheckDefinition, Inventory, Manifest
@@ -126,3 +126,10 @@ def test_many_heavy_wheels_stay_under_the_layer_limit_and_small_ones_go_last():
 
 def test_exit_codes_beat_each_other_in_order():
     assert [worst_exit_code(codes) for codes in ([0], [0, 3], [3, 1], [1, 2, 3], [2, 130])] == [0, 3, 1, 2, 130]
+
+
+def test_more_rounds_are_wanted_only_where_noise_hides_the_answer():
+    assert is_too_noisy(groups((1, 1.1, 1, 1), noise=0.2), 10)
+    assert not is_too_noisy(groups((1, 1, 1, 1), noise=0.001), 10)
+    assert not is_too_noisy(groups((1, 1.5, 1, 1), noise=0.001), 10)
+    assert not is_too_noisy(groups((1, 1.1, 1, 1), noise=0.2, losses=(math.nan, 1.0)), 10)
