@@ -18,11 +18,14 @@ from envbuild.engine.endpoint import config_folder
 from envbuild.errors import Unavailable
 from envbuild.resources import ca_bundle
 
+# A registry on a file system answers 500 while another client is writing the same tag or blob.
+_RETRY = Retry(3, backoff_factor=0.2, status_forcelist=(500, 502, 503, 504), other=0, raise_on_status=False)
+
 
 class _TrustingAdapter(HTTPAdapter):
     def __init__(self, context: ssl.SSLContext) -> None:
         self._context = context
-        super().__init__(max_retries=Retry(2, backoff_factor=0.2, status_forcelist=(502, 503, 504), other=0))
+        super().__init__(max_retries=_RETRY)
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         host, options = super().build_connection_pool_key_attributes(request, True, cert)
@@ -36,6 +39,7 @@ class RegistryHttp:
         self._authorization: str | None = None
         self._session = requests.Session()
         self._session.mount("https://", _TrustingAdapter(self._tls_context()))
+        self._session.mount("http://", HTTPAdapter(max_retries=_RETRY))
 
     def _tls_context(self) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=ca_bundle() or requests.certs.where())  # type: ignore[attr-defined]

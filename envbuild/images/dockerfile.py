@@ -1,8 +1,12 @@
 """Renders a locked cell to a Dockerfile."""
 
+import os
 import re
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+from envbuild import files
+from envbuild.engine.tarstream import FIXED_TIME
 from envbuild.images.context import Context
 from envbuild.images.layers import plan_layers
 from envbuild.images.templating import render
@@ -23,6 +27,13 @@ class Rendered:
     def key(self) -> str:
         """Equal keys build equal images."""
         return digest_of([self.base.content, [line for line in self.text.splitlines() if line and line[0] != "#"]])
+
+
+def write_dockerfile(path: Path, text: str) -> None:
+    """Its time comes from its text: Docker 20.10 builds the previous Dockerfile again if size and time are equal."""
+    files.write_text(path, text)
+    time = FIXED_TIME + int(digest_of(text)[:8], 16) % 2**30
+    os.utime(path, (time, time))
 
 
 def published_base(base: LockedBase) -> ImageName | None:

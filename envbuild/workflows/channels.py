@@ -44,6 +44,10 @@ class Channel(ABC):
     def tagged(self) -> str | None:
         """The content id of the image that the tag names now."""
 
+    def tagged_since(self, live: Release | None) -> str | None:
+        """Like `tagged`, for a writer that has read `live`: another writer's release is not a foreign image."""
+        return self.tagged()
+
     @abstractmethod
     def tagged_reference(self) -> str:
         """A name by which an engine finds that image."""
@@ -221,6 +225,17 @@ class RegistryChannel(Channel):
         content = image and self.repository.content(image)
         return content.id if content else None
 
+    def tagged_since(self, live: Release | None) -> str | None:
+        tagged = self.tagged()
+        self.history.refresh()
+        if self.history.numbers[-1:] != ([live.number] if live else []):
+            raise self._conflict()
+        return tagged
+
+    def _conflict(self) -> Refused:
+        message = f"Another writer changed {self} at the same moment. This change was withdrawn; the tag was not moved."
+        return Refused("conflict", message, f"Read `envbuild history {self}`, then try again.")
+
     def tagged_reference(self) -> str:
         image = self.repository.for_platform(self._tag, None)
         return str(custody.pinned_name(self.repository, image) if image else self.name)
@@ -240,10 +255,7 @@ class RegistryChannel(Channel):
 
     def _claim(self, releases: Sequence[Release]) -> None:
         if not all(map(self.history.claim, releases)):
-            message = (
-                f"Another writer changed {self} at the same moment. This change was withdrawn; the tag was not moved."
-            )
-            raise Refused("conflict", message, f"Read `envbuild history {self}`, then try again.")
+            raise self._conflict()
 
     def _withdraw(self, releases: Sequence[Release]) -> None:
         for release in releases:

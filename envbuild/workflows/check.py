@@ -28,6 +28,7 @@ def check(path: Path, only: Sequence[str], *, strict: bool) -> tuple[list[CellOu
 def draft(
     path: Path, only: Sequence[str], sources: Mapping[str, str], out: Path
 ) -> tuple[LoadedMatrix, list[CellOutcome]]:
+    from envbuild.images.dockerfile import write_dockerfile
     from envbuild.images.draft import render_draft
 
     matrix = load_matrix(path, sources)
@@ -42,7 +43,7 @@ def draft(
                 continue
             outcome.status, outcome.context = "rendered", path.absolute().parent
             outcome.dockerfile = matrix.folder_in(out) / outcome.cell.name / "Dockerfile"
-            files.write_text(outcome.dockerfile, text)
+            write_dockerfile(outcome.dockerfile, text)
     return matrix, outcomes
 
 

@@ -11,7 +11,7 @@ from envbuild.checks import survey
 from envbuild.checks.survey import Survey
 from envbuild.engine.build import BuildOptions, build
 from envbuild.errors import Refused
-from envbuild.images.dockerfile import Rendered, published_base, render_foundation
+from envbuild.images.dockerfile import Rendered, published_base, render_foundation, write_dockerfile
 from envbuild.lock.apt import Apt, lacking
 from envbuild.lock.archives import fetch_archive, lock_archives
 from envbuild.lock.base import Bases, require_platform
@@ -120,7 +120,7 @@ class Foundations:
             tag = self.cleanup.enter_context(session.engine.temporary_tag(session.temporary_tag()))
             with session.store.scratch() as folder, session.progress.task(f"{spec.cell.name}: building the foundation"):
                 rendered.context.lay_out(folder / "context")
-                (folder / "Dockerfile").write_text(rendered.text, encoding="utf-8")
+                write_dockerfile(folder / "Dockerfile", rendered.text)
                 self.build(spec, rendered, folder / "Dockerfile", folder / "context", tag, BuildOptions())
             return tag
 

@@ -58,7 +58,7 @@ def promote(session: Session, ref: str, channel_text: str, request: Request, *, 
             session.progress.warn(f"Forced, although {doubt}.")
         if not request.dry_run:
             channel.secure(manifest, keep=True)
-        foreign = _foreign(channel, [previous, manifest], request)
+        foreign = _foreign(channel, channel.tagged_since(live), [previous, manifest], request)
         if repairing:
             if not request.dry_run:
                 channel.point(manifest)
@@ -80,7 +80,7 @@ def rollback(session: Session, channel_text: str, to: str | None, request: Reque
         previous = channel.manifest(live.manifest)
         target = _chosen(session, channel, to) if to else live.parent and channel.release(live.parent)
         manifest = channel.manifest(target.manifest) if target else None
-        tagged = channel.tagged()
+        tagged = channel.tagged_since(live)
         is_foreign = tagged not in (None, previous.content.id, manifest and manifest.content.id)
         if is_foreign and not to:
             # What runs now is someone's own image, and the way back from it is the last release.
@@ -92,7 +92,7 @@ def rollback(session: Session, channel_text: str, to: str | None, request: Reque
         for doubt in _doubts(session, [manifest, previous], request):
             session.progress.warn(f"Rolling back to {manifest.label}, although {doubt}.")
         try:
-            foreign = _foreign(channel, [], request) if is_foreign else None
+            foreign = _foreign(channel, tagged, [], request) if is_foreign else None
         except (Refused, Unavailable) as error:
             # Getting production back matters more than a way back to what broke it.
             session.progress.warn(
@@ -171,9 +171,8 @@ def _doubts(session: Session, manifests: list[Manifest], request: Request) -> li
     return doubts
 
 
-def _foreign(channel: Channel, known: list[Manifest | None], request: Request) -> Manifest | None:
+def _foreign(channel: Channel, tagged: str | None, known: list[Manifest | None], request: Request) -> Manifest | None:
     """The image under the tag, if envbuild did not put it there. It is captured and kept, as a way back."""
-    tagged = channel.tagged()
     if tagged is None or any(manifest and manifest.content.id == tagged for manifest in known):
         return None
     if request.dry_run:

@@ -14,7 +14,7 @@ from envbuild.engine.build import BuildOptions
 from envbuild.engine.client import Image
 from envbuild.images.bake import bake_file
 from envbuild.images.context import prune
-from envbuild.images.dockerfile import Rendered, render_cell
+from envbuild.images.dockerfile import Rendered, render_cell, write_dockerfile
 from envbuild.images.layers import plan_layers
 from envbuild.matrix.load import LoadedMatrix, load_matrix
 from envbuild.model.document import digest_of, now
@@ -104,7 +104,7 @@ class Renderer:
         rendered = self._rendered[outcome.cell.name] = render_cell(outcome.spec, outcome.locked, self.session.store)
         outcome.context, outcome.dockerfile = self.folder / "context", self.folder / outcome.cell.name / "Dockerfile"
         rendered.context.lay_out(outcome.context)
-        files.write_text(outcome.dockerfile, rendered.text)
+        write_dockerfile(outcome.dockerfile, rendered.text)
         outcome.status = "rendered"
 
     def finish_folder(self, outcomes: Sequence[CellOutcome]) -> None:

@@ -21,6 +21,14 @@ def test_a_second_render_is_unchanged_and_runs_no_check(project):
     assert again[1]["image"] == f"{project.name}:app2-{first[1][:12]}"
 
 
+def test_dockerfiles_of_one_size_written_at_one_moment_are_told_apart(project, engine):
+    project.matrix(axes={"kind": ["a", "b"]}, env={"KIND": "{{ kind }}"})
+    for cell in project("render", "--no-build")["cells"]:
+        os.utime(cell["dockerfile"], (1, 1))
+    images = [cell["image"] for cell in project("render", "--no-test", "--jobs=1")["cells"]]
+    assert [engine.run(image, "printenv", "KIND") for image in images] == ["a", "b"]
+
+
 def test_each_input_rebuilds_what_it_must_and_a_comment_nothing(project, engine):
     for name, version in (("one", "1"), ("one", "2"), ("two", "1"), ("two", "2")):
         project.wheel(name, version)
@@ -223,7 +231,7 @@ def test_testinfra_checks_run_only_when_allowed_and_travel_with_the_manifest(pro
         "good.py", f"open({str(marker)!r}, 'w')\ndef test_it(host): assert host.file('/envbuild').is_directory"
     )
     project.write("bad.py", "def test_it(host): assert host.file('/absent').exists")
-    project.matrix(checks=[{"name": name, "testinfra": f"{name}.py"} for name in ("good", "bad")])
+    project.matrix(base=BASE, checks=[{"name": name, "testinfra": f"{name}.py"} for name in ("good", "bad")])
     assert statuses(project.cell(code=3)) == {"pins": "passed", "good": "not-run", "bad": "not-run"}
     assert not marker.exists()
     (project.folder / "good.py").unlink()

@@ -4,9 +4,13 @@ import shutil
 import pytest
 
 from envbuild.engine.registry import Repository
+from envbuild.errors import Refused
 from envbuild.ledger.remote import RemoteHistory
 from envbuild.model.names import ImageName
 from envbuild.model.release import after
+from envbuild.progress import Progress
+from envbuild.workflows.channels import RegistryChannel
+from envbuild.workflows.session import Session
 from tests.rig.engine import SMALL
 from tests.rig.project import ROOT, statuses
 from tests.rig.servers import Registry
@@ -176,10 +180,15 @@ def test_two_writers_at_once_are_detected_and_never_merged(project, new_project,
     assert project.history(channel) == [("promote", a), ("promote", b)]
     project("verify", channel)
 
+    slow = RegistryChannel(Session(Progress()), ImageName.parse(channel))
+    with pytest.raises(Refused, match="Another writer"):
+        slow.tagged_since(live)
+
     racers = [new_project(None, f"racer{index}") for index in range(4)]
     refs = [f"{registry.host}/train:app{version}-{one[:12]}" for version, one in ((1, a), (3, c))]
     processes = [racer.start("promote", refs[index % 2], channel) for index, racer in enumerate(racers)]
-    assert all(process.communicate() and process.returncode in (0, 1) for process in processes)
+    endings = [(process.communicate()[1], process.returncode) for process in processes]
+    assert [errors for errors, code in endings if code not in (0, 1)] == []
     releases = project("history", channel)["releases"]
     assert [one["number"] for one in releases] == list(range(1, len(releases) + 1))
     project("verify", channel)
