@@ -26,6 +26,8 @@ class Survey:
     system: dict[str, str] = field(default_factory=dict)
     # Path, version and package names.
     pythons: list[tuple[str, str, set[str]]] = field(default_factory=list)
+    # Path to the whole of sys.version, for each Python that can unpack wheels.
+    builds: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, text: str) -> "Survey":
@@ -41,6 +43,8 @@ class Survey:
                     survey.system[f"{name}:{architecture}" if foreign else name] = version
                 case ["python", path, version, packages] if versions.matches(version, ">=3.8"):
                     survey.pythons.append((path, version, set(map(package_name, packages.split()))))
+                case ["build", path, build]:
+                    survey.builds[path] = build
         return survey
 
     def python(self, wanted: str | None, valued: Collection[str]) -> str | None:

@@ -1,7 +1,7 @@
 """A cell's foundation: pinning it, bringing its files back, building it and looking inside."""
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from envbuild import __version__
 from envbuild.checks import survey
 from envbuild.checks.survey import Survey
 from envbuild.engine.build import BuildOptions, build
-from envbuild.errors import Refused
+from envbuild.errors import Refused, Unavailable
 from envbuild.images.dockerfile import Rendered, published_base, render_foundation, write_dockerfile
 from envbuild.lock.apt import Apt, lacking
 from envbuild.lock.archives import fetch_archive, lock_archives
@@ -19,7 +19,7 @@ from envbuild.lock.downloads import Downloader
 from envbuild.lock.staleness import foundation_request
 from envbuild.model.cell import Spec
 from envbuild.model.document import digest_of
-from envbuild.model.lock import Foundation, LockedBase, LockedFile
+from envbuild.model.lock import Foundation, LockedBase, LockedCell, LockedFile
 from envbuild.model.names import slug
 from envbuild.workflows.session import Session
 
@@ -58,7 +58,7 @@ class Foundations:
             require_platform(self.session.engine, platform)
             key = (settings.base, platform)
             base = self.session.once.do(key, lambda: self._bases.pin(*key, refresh=refresh))
-        seen = self.survey(spec, Foundation(request=foundation_request(spec), base=base))
+        seen = self._survey_base(spec, base)
         wanted = lacking(settings.system, seen.system)
         python = settings.python or "3"
         if seen.apt and not (seen.python(settings.python, ()) or python.startswith("/") or archives):
@@ -126,10 +126,34 @@ class Foundations:
 
         return self.session.once.do(("foundation", self.key(spec, foundation)), make)
 
-    def build(self, spec: Spec, rendered: Rendered, file: Path, context: Path, tag: str, options: BuildOptions) -> None:
+    def unpacker(self, spec: Spec, locked: LockedCell, bases: Iterable[tuple[Spec, LockedBase]]) -> LockedBase | None:
+        """A base with the very same Python. Cells that agree on one unpack and compile each wheel once between them."""
+        path, platform = locked.python.path, locked.foundation.base.platform
+        wanted = self.survey(spec, locked.foundation).builds.get(path)
+        for its_spec, base in sorted(bases, key=lambda pair: pair[1].content):
+            with suppress(Refused, Unavailable):
+                if (
+                    wanted
+                    and base.platform == platform
+                    and self._survey_base(its_spec, base).builds.get(path) == wanted
+                ):
+                    return base
+        return None
+
+    def build(
+        self,
+        spec: Spec,
+        rendered: Rendered,
+        file: Path,
+        context: Path,
+        tag: str,
+        options: BuildOptions,
+        unpacker: LockedBase | None = None,
+    ) -> None:
         # A builder outside the engine cannot see the engine's tags.
         published = published_base(rendered.base) if options.builder else None
         arguments = {"BASE": str(published.through(self.mirrors)) if published else rendered.base.local_tag}
+        arguments |= {"UNPACKER": unpacker.local_tag} if unpacker else {}
         platform, options = rendered.base.platform, options.for_cell(slug(spec.cell.name))
         build(
             self.session.engine,
@@ -146,6 +170,9 @@ class Foundations:
         python = spec.settings.python
         named = python if python and python.startswith("/") else None
         return Survey.parse(self._seen(spec, foundation, survey.survey_text, named))
+
+    def _survey_base(self, spec: Spec, base: LockedBase) -> Survey:
+        return self.survey(spec, Foundation(request=foundation_request(spec), base=base))
 
     def describe_python(self, spec: Spec, foundation: Foundation, python: str) -> dict[str, Any]:
         return dict(self._seen(spec, foundation, survey.describe_python, python))

@@ -26,7 +26,7 @@ from envbuild.workflows.session import Session
 if TYPE_CHECKING:
     from envbuild.lock.wheels import WheelLocker
 
-_JOBS = min(8, (os.cpu_count() or 1) + 1)
+_JOBS = min(8, (os.cpu_count() or 1) + 2)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """render: from the lock to Dockerfiles, images, checks and manifests."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,11 +17,14 @@ from envbuild.images.context import prune
 from envbuild.images.dockerfile import Rendered, render_cell, write_dockerfile
 from envbuild.images.layers import plan_layers
 from envbuild.matrix.load import LoadedMatrix, load_matrix
+from envbuild.model.cell import Spec
 from envbuild.model.document import digest_of, now
 from envbuild.model.evidence import Evidence, Host
+from envbuild.model.lock import LockedBase
 from envbuild.model.manifest import Annotations, Inventory, Manifest
 from envbuild.model.names import ENVIRONMENT_PYTHON
 from envbuild.workflows import testing
+from envbuild.workflows.build_queue import BuildQueue
 from envbuild.workflows.custody import find_image
 from envbuild.workflows.locking import Locker, LockOptions
 from envbuild.workflows.outcome import CellOutcome, checks_error, outcomes_for
@@ -58,8 +61,7 @@ def render(session: Session, path: Path, options: RenderOptions) -> tuple[Loaded
             locker.for_each(outcomes, renderer.write)
             renderer.finish_folder(outcomes)
             if options.build:
-                for wave in _waves([outcome for outcome in outcomes if outcome.is_going], renderer):
-                    locker.for_each(wave, renderer.build)
+                renderer.build_all([outcome for outcome in outcomes if outcome.is_going], options.build)
         if options.build and options.test:
             locker.for_each(outcomes, renderer.prove)
     return matrix, outcomes
@@ -73,21 +75,6 @@ def _warn_of_missing_device(session: Session, matrix: LoadedMatrix, wish: Wish) 
             session.progress.warn(
                 f"No device: {reach.obstacle}. Images are built and recorded; their checks cannot run."
             )
-
-
-def _waves(outcomes: Sequence[CellOutcome], renderer: "Renderer") -> list[list[CellOutcome]]:
-    """Builds that start together each export the layers that they share, so one cell of each kind goes first."""
-    first: list[CellOutcome] = []
-    later: list[CellOutcome] = []
-    seen: set[object] = set()
-    for outcome in outcomes:
-        assert outcome.locked
-        foundation = renderer.locker.foundations.key(outcome.spec, outcome.locked.foundation)
-        heavy = [layer.wheels[0].sha256 for layer in plan_layers(outcome.locked.wheels) if layer.heavy]
-        layers = {(foundation, *heavy[:count]) for count in range(2)}
-        (later if layers <= seen else first).append(outcome)
-        seen |= layers
-    return [first, later]
 
 
 @dataclass
@@ -118,7 +105,28 @@ class Renderer:
         if not self.options.lock.only and all(outcome.status != "failed" for outcome in outcomes):
             prune(self.folder / "context", {path for one in self._rendered.values() for path in one.context.folders})
 
-    def build(self, outcome: CellOutcome) -> None:
+    def build_all(self, outcomes: Sequence[CellOutcome], options: BuildOptions) -> None:
+        # Each build under way holds a copy of the context, so more of them than the engine has cores only cost.
+        at_once = len(outcomes) if options.builder else self.session.engine.info["NCPU"]
+        queue = BuildQueue({one.cell.name: self._costly_layers(one) for one in outcomes}, at_once)
+        # A builder outside the engine may not be able to reach another cell's base.
+        bases = [] if options.builder else [(one.spec, one.locked.foundation.base) for one in outcomes if one.locked]
+
+        def build(outcome: CellOutcome) -> None:
+            try:
+                self._build(outcome, queue, bases)
+            finally:
+                queue.done(outcome.cell.name)
+
+        self.locker.for_each(sorted(outcomes, key=lambda one: queue.waits(one.cell.name)), build)
+
+    def _costly_layers(self, outcome: CellOutcome) -> set[Hashable]:
+        assert outcome.locked
+        foundation = self.locker.foundations.key(outcome.spec, outcome.locked.foundation)
+        heavy = [layer.wheels[0].sha256 for layer in plan_layers(outcome.locked.wheels) if layer.heavy]
+        return {foundation, (foundation, *heavy[:1])}
+
+    def _build(self, outcome: CellOutcome, queue: BuildQueue, bases: Sequence[tuple[Spec, LockedBase]]) -> None:
         session, engine, spec = self.session, self.session.engine, outcome.spec
         rendered, toolchain = self._rendered[outcome.cell.name], spec.stack.toolchain
         key = digest_of([rendered.key, toolchain and toolchain.compact(), self.locker.matrix.name, outcome.cell.name])
@@ -128,14 +136,12 @@ class Renderer:
             manifest = self._record(outcome, image, known.inventory, key, tagged=known.id)
             outcome.status = "unchanged" if was_latest and manifest.id == known.id else "built"
         else:
-            assert outcome.dockerfile and outcome.context and self.options.build
-            with (
-                engine.temporary_tag(session.temporary_tag()) as tag,
-                session.progress.task(f"{spec.cell.name}: building"),
-            ):
-                self.locker.foundations.build(
-                    spec, rendered, outcome.dockerfile, outcome.context, tag, self.options.build
-                )
+            assert outcome.locked and outcome.dockerfile and outcome.context and self.options.build
+            foundations, place = self.locker.foundations, (outcome.dockerfile, outcome.context)
+            unpacker = foundations.unpacker(spec, outcome.locked, bases)
+            with engine.temporary_tag(session.temporary_tag()) as tag:
+                with queue.turn(spec.cell.name), session.progress.task(f"{spec.cell.name}: building"):
+                    foundations.build(spec, rendered, *place, tag, self.options.build, unpacker)
                 image = engine.inspect(tag)
                 assert image
                 inventory = session.once.do(

@@ -9,9 +9,7 @@ from __future__ import annotations
 
 import configparser
 import csv
-import fcntl
 import hashlib
-import importlib.util
 import os
 import shutil
 import subprocess
@@ -34,7 +32,6 @@ SHEBANG = f"#!{PREFIX}/bin/python"
 WORKERS = min(8, os.cpu_count() or 1)
 # Bytecode depends on what its process compiled before, so the batches must not depend on the machine.
 BATCH = 200
-BYTECODE_CACHE = "/envbuild-bytecode"
 COMPILER = """
 import py_compile, sys
 for path in sys.stdin.read().split("\\0"):
@@ -126,25 +123,6 @@ def compile_all(sources: list[str], root: str, pool: ThreadPoolExecutor) -> None
     list(pool.map(lambda batch: compile_batch(batch, root), batches))
 
 
-def compile_once(sources: list[str], root: str, pool: ThreadPoolExecutor, wheels: tuple[str, ...]) -> None:
-    """Compiling takes longer than all the rest, so bases with the same Python share it through a cache mount."""
-    with open(__file__, encoding="utf-8") as script:
-        key = hashlib.sha256(repr((script.read(), sys.version, sorted(wheels))).encode()).hexdigest()
-    cached = f"{BYTECODE_CACHE}/{key}.zip"
-    with open(f"{cached}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if zipfile.is_zipfile(cached):
-            with zipfile.ZipFile(cached) as archive:
-                archive.extractall(root + "/")
-            return
-        compile_all(sources, root, pool)
-        with zipfile.ZipFile(f"{cached}.partial", "w") as archive:
-            for path in map(importlib.util.cache_from_source, sources):
-                if os.path.exists(root + path):
-                    archive.write(root + path, path)
-        os.replace(f"{cached}.partial", cached)
-
-
 def fix_times(top: str) -> None:
     for folder, _, names in os.walk(top):
         for path in (*(os.path.join(folder, name) for name in names), folder):
@@ -163,10 +141,7 @@ def main(root: str, folder: str, *wheels: str) -> None:
             finally:
                 verified.result()
         sources = sorted({path for path in installed if path.endswith(".py") and path.startswith(SITE)})
-        if os.path.isdir(BYTECODE_CACHE):
-            compile_once(sources, root, pool, wheels)
-        else:
-            compile_all(sources, root, pool)
+        compile_all(sources, root, pool)
     fix_times(root + PREFIX)
 
 
