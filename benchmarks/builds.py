@@ -6,11 +6,13 @@ first. Both are built by `docker buildx bake`. Wheels come from an index on loop
 
 import itertools
 import json
+import re
 import shutil
 import statistics
 import subprocess
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 from benchmarks.common import medians, row, run_parts, seconds, table
 from tests.rig import packages
@@ -26,6 +28,7 @@ SETS = {
 }
 PINS = ("six==1.16.0", "six==1.17.0")
 CELLS = list(itertools.product("12", SETS))
+ROUNDS = 3
 TORCH_BYTES = 400e6
 
 
@@ -107,13 +110,37 @@ def _wheels(project: Project) -> None:
     shutil.copytree(folder, packages.real_wheels(project.wheels), dirs_exist_ok=True)
 
 
+def _print_profile(logs: Path) -> None:
+    """The steps of a render's builds that took a second or more. Stages run side by side, so they do not add up."""
+    table("Cell", "Step of the cold build", "Seconds")
+    for log in sorted(logs.glob("*/build.log")):
+        text = log.read_text()
+        titles = dict(
+            reversed(re.findall(r"^#(\d+) (\[.*?\] (?:RUN|COPY \S+|load.*)|exporting to image)", text, re.MULTILINE))
+        )
+        for step, took in dict(re.findall(r"^#(\d+) DONE ([\d.]+)s", text, re.MULTILINE)).items():
+            if float(took) >= 1:
+                row(log.parent.name, titles.get(step, ""), took)
+
+
 def ratios(project: Project) -> None:
     _wheels(project)
     with serve(project.wheels) as server:
         bench = Bench(project, f"{server.url}/simple")
-        usual = bench.measure(lambda pin: bench.bake(pin, expert=False))
-        expert = bench.measure(lambda pin: bench.bake(pin, expert=True))
-        ours = bench.measure(lambda pin: bench.render(pin, "--no-test"))
+        ways: dict[str, Callable[[str], list[str]]] = {
+            "usual": lambda pin: bench.bake(pin, expert=False),
+            "expert": lambda pin: bench.bake(pin, expert=True),
+            "envbuild": lambda pin: bench.render(pin, "--no-test"),
+        }
+        runs: dict[str, list[dict[str, float]]] = {name: [] for name in ways}
+        table("Run", "Cold, s", "One pin changed, s")
+        for number, name in itertools.product(range(1, ROUNDS + 1), ways):
+            runs[name].append(run := bench.measure(ways[name]))
+            row(f"{name} {number}", run["cold"], run["changed"])
+        _print_profile(min((project.home / "logs").iterdir()))
+        usual, expert, ours = (
+            {key: statistics.median(run[key] for run in own) for key in own[0]} for own in runs.values()
+        )
         table("Measure", "Usual", "Expert", "envbuild", "Over usual", "Over expert")
         titles = {
             "cold": "Cold, s",

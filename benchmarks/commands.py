@@ -77,6 +77,7 @@ def check(project: Project) -> None:
     bombs = {
         "nested aliases": "x-0: &a0 [1,2]\n" + "".join(f"x-{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12)),
         "500,000 brackets": "x-a: " + "[" * 500_000,
+        "a line of a million dashes": "-" * 1_000_000,
         "500,000 values": "x-a: [" + "1," * 500_000 + "]",
         "a million lines": "\n" * 1_000_000 + "]",
         "a 50 MB file": "#" * 50_000_000,

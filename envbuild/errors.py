@@ -61,7 +61,12 @@ class Problem:
     fix: str
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.cause}. {self.fix}."
+        return f"{self.file}:{self.line}: {_shortened(self.cause)}. {_shortened(self.fix)}."
+
+
+def _shortened(text: str) -> str:
+    text = redact(text)
+    return text if len(text) <= 600 else f"{text[:300]} [...] {text[-200:]}"
 
 
 class InvalidFile(BadInput):
@@ -76,7 +81,7 @@ class InvalidFile(BadInput):
         super().__init__("invalid-file", "\n".join(lines), "Correct the file and run the command again.")
 
     def as_json(self) -> dict[str, Any]:
-        problems = [asdict(problem) | {"cause": redact(problem.cause)} for problem in self.problems]
+        problems = [asdict(problem) | {"cause": _shortened(problem.cause)} for problem in self.problems]
         return super().as_json() | {"problems": problems}
 
 

@@ -16,6 +16,7 @@ from envbuild.model.names import package_name
 from envbuild.model.stack import Toolchain
 
 _TIMEOUT = 900
+_LOOKING = Access(set_up_network=False)
 
 
 @dataclass
@@ -62,7 +63,7 @@ def survey_text(engine: Engine, image: str, python: str | None = None) -> str:
     """Empty for an image with no shell."""
     named = [python] if python and python.startswith("/") else []
     command = ["/bin/sh", SURVEY, "pythons", *named]
-    outcome = containers.run(engine, Job(image, command, _TIMEOUT, Access(), {SURVEY: probe_files()[SURVEY]}, user="0"))
+    outcome = containers.run(engine, Job(image, command, _TIMEOUT, _LOOKING, {SURVEY: probe_files()[SURVEY]}, user="0"))
     if "exec format error" in outcome.output.lower():
         message = f"The engine ({engine.platform}) cannot run this image's platform."
         raise Unavailable("platform", message, "Use an engine of that platform (DOCKER_HOST), or set up QEMU's binfmt.")
@@ -94,7 +95,7 @@ def find_sdks(
     engine: Engine, image: str, python: str, toolchains: Mapping[str, Toolchain | None]
 ) -> dict[str, str | None]:
     steps = [step for name, toolchain in toolchains.items() for step in sdk_steps(toolchain, 60, name)]
-    plan = run_steps(engine, image, python, steps, Access(), user="0") if steps else PlanResult()
+    plan = run_steps(engine, image, python, steps, _LOOKING, user="0") if steps else PlanResult()
     return {name: read_sdk(toolchain, plan, name) for name, toolchain in toolchains.items()}
 
 
@@ -107,13 +108,13 @@ def read_inventory(plan: PlanResult, python: str, toolchain: Toolchain | None) -
 def take_inventory(
     engine: Engine, image: str, python: str, toolchain: Toolchain | None, *, thorough: bool = False
 ) -> Inventory:
-    plan = run_steps(engine, image, python, inventory_steps(toolchain, thorough=thorough), Access(), user="0")
+    plan = run_steps(engine, image, python, inventory_steps(toolchain, thorough=thorough), _LOOKING, user="0")
     return read_inventory(plan, python, toolchain)
 
 
 def describe_python(engine: Engine, image: str, python: str) -> dict[str, Any]:
     steps: Sequence[Step] = [{"name": "/python", "probe": "inventory:for_resolving", "timeout": _TIMEOUT}]
-    return _data(run_steps(engine, image, python, steps, Access(), user="0"), "/python")
+    return _data(run_steps(engine, image, python, steps, _LOOKING, user="0"), "/python")
 
 
 def _data(plan: PlanResult, name: str) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def read_text(path: Path, most_bytes: int = MOST_BYTES) -> str:
         line = data[: error.start].count(b"\n") + 1
         cause = "the file is not UTF-8, UTF-16 or GB18030 text"
         raise InvalidFile([Problem(str(path), line, cause, "Save it as UTF-8")]) from None
-    text = re.sub("\r+\n|\r", "\n", text.replace("\ufeff", "")).removesuffix("\x1a")
+    text = re.sub("\r{1,3}\n|\r", "\n", text.replace("\ufeff", "")).removesuffix("\x1a")
     if most_bytes == MOST_BYTES and text.count("\n") > _MOST_LINES:
         raise InvalidFile([Problem(str(path), 1, f"the file has over {_MOST_LINES:,} lines", "Split it")])
     if conflict := re.search(r"^<{7}( |$)", text, re.MULTILINE):

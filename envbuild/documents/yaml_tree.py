@@ -17,7 +17,7 @@ MOST_CHARACTERS = 4 << 20
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _ASCII_FOR = dict(zip("：，“”‘’［］｛｝【】－、", ":,\"\"''[]{}[]-,", strict=True))
 _WIDE_INDENT = re.compile(r"^[ -]*([\u3000\u00a0\u2000-\u200b])(?=\s*[^\s#])")
-_WIDE_COLON = re.compile(r"^[ -]*\{?[\w-]+ *(：)", re.ASCII)
+_WIDE_COLON = re.compile(r"^[ -]*\{?\w[\w-]* *(：)", re.ASCII)
 
 
 @dataclass
@@ -72,7 +72,7 @@ def _syntax_problem(error: yaml.YAMLError, text: str, file: str) -> Problem:
             return Problem(file, number + 1, *wide)
         if re.match(r"[ -]*\t", line):
             return Problem(file, number + 1, "the line is indented with a tab", "Indent with spaces")
-        if re.search(r"[:,\[-]\s*(\{\{|[>*!]\S|\*)|[\[{].*\{\{", line):
+        if re.search(r"[:,\[-]\s*(\{\{|[>*!]\S|\*)|^[^\[{]*[\[{].*\{\{", line):
             cause = "YAML cannot read this value without quotes"
             return Problem(file, number + 1, cause, 'Quote values that hold {{ or begin with >, ! or *: ">=5"')
     cause = " ".join(filter(None, (getattr(error, "context", None), getattr(error, "problem", None))))

@@ -34,6 +34,8 @@ class Access:
     gpus: str | None = None
     shm_size: str | None = None
     network: str = "none"
+    # Without /etc/hosts and the like, a container starts in four fifths of the time.
+    set_up_network: bool = True
 
     def cli_options(self) -> list[str]:
         gpus = self.gpus and (self.gpus if self.gpus == "all" else f'"device={self.gpus}"')
@@ -179,6 +181,7 @@ def _create(engine: Engine, name: str, job: Job) -> None:
         environment=dict(access.env),
         labels={OWNER_LABEL: f"{_machine()}:{os.getpid()}"},
         host_config=host,
+        network_disabled=not access.set_up_network,
         healthcheck={"test": ["NONE"]},
         use_config_proxy=access.network != "none",
     )

@@ -1,5 +1,6 @@
 """Reads pip's requirements files."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -55,7 +56,7 @@ class Requirements:
     ) -> tuple[str, str] | None:
         if name in ("-r", "--requirement", "-c", "--constraint"):
             other = path.parent / value.replace("\\", "/")
-            if not other.is_file():
+            if not os.path.isfile(other):
                 return f"{value} does not exist", "Give a path from this file's folder"
             if other.resolve() in within or len(within) > _DEEPEST:
                 return f"{value} leads back to this file, or over {_DEEPEST} files deep", "Remove the line"

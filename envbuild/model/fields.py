@@ -52,6 +52,8 @@ def _location(value: str) -> str:
         )
     if is_url(value) and not re.fullmatch(r"(https?|file)://[^\s\"'`\\]+", PLACEHOLDER.sub("1", value)):
         raise ValueError(f"{value!r} is not an http, https or file URL. Correct it, or give a path")
+    if len(value) > 4000 or any(len(part.encode()) > 255 for part in re.split(r"[/\\]", value)):
+        raise ValueError("the path or URL is too long. Keep it to 4,000 characters, and each name in it to 255 bytes")
     return value if is_url(value) else value.replace("\\", "/")
 
 

@@ -11,7 +11,7 @@ _POST: Component = (1, 0)
 # Every such word sorts before a number in its place: 8.0.RC3 < 8.0.0, and 8.3.RC1.alpha003 < 8.3.RC1.
 _EARLY = {"dev": 0, "t": 1, "a": 2, "alpha": 2, "b": 3, "beta": 3, "rc": 4}
 _VERSION = re.compile(r"(?:v|rc)?(\d{1,30}(?:\.[\w.-]*)?)(?:\+.*)?", re.IGNORECASE | re.ASCII)
-_CLAUSE = re.compile(r"\s*(==|!=|>=|<=|>|<|)\s*([\w*][\w.+-]*?)(?:\.\*)?\s*")
+_CLAUSE = re.compile(r"(==|!=|>=|<=|>|<|)\s*([\w*][\w.+-]*?)(?:\.\*)?")
 
 
 @lru_cache(maxsize=65536)
@@ -56,7 +56,7 @@ def is_within(value: str, bare: str) -> bool:
 
 
 def clauses(selector: str) -> list[tuple[str, str]]:
-    found = [_CLAUSE.fullmatch(clause) for clause in selector.split(",")]
+    found = [_CLAUSE.fullmatch(clause.strip()) for clause in selector.split(",")]
     if not all(found):
         raise ValueError(f'\'{selector}\' is not a value or a range. Write it like 5.2, "!=5.1" or ">=5,<6"')
     return [(clause[1], clause[2]) for clause in found if clause]

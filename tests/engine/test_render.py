@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -117,7 +118,9 @@ def test_a_heavy_wheel_has_one_layer_on_every_base_and_in_every_rebuild(project,
     project.wheel("light", "1")
     engine.derive("rig/small:2", files={"/marker": "2"})
     project.matrix(axes={"on": ["1", "2"]}, base="rig/small:{{ on }}", packages=["heavy", "light"])
-    one, two = project("render")["cells"]
+    one, two = project("render", "--jobs=1")["cells"]
+    ran = re.compile(r"^#(\d+) .*install_wheels.*\n(?:.*\n)*?#\1 DONE", re.MULTILINE)
+    assert [len(ran.findall(Path(cell["log"]).read_text())) > 0 for cell in (one, two)] == [True, False]
     assert engine.layers(one["image"])[-2:] == engine.layers(two["image"])[-2:]
     engine.docker("build", "--no-cache", "--network=none", "-t", "rig/again:1", "-f", one["dockerfile"], one["context"])
     assert engine.layers("rig/again:1")[-2:] == engine.layers(one["image"])[-2:]

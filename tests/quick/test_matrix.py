@@ -142,6 +142,7 @@ def test_gb18030_that_is_also_valid_utf8_is_still_chinese(load):
             2,
             "20,000 cells",
         ),
+        ("requirements: " + "x" * 300, 2, "too long"),
         ("# " + "x" * (1 << 20), 1, "over 1 MiB"),
     ],
     ids=lambda value: str(value)[:30],
@@ -154,6 +155,12 @@ def test_what_is_ambiguous_names_its_line_cause_and_fix(problems, text, line, sa
 def test_all_problems_come_at_once(problems):
     text = "stack: cpu\npakages: [a]\nuser：a\naxes: {troch: 2}\nenv: {A: 1, A: 2}\npython: three"
     assert [line for line, _ in problems(text)] == [2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize("unit", ["[", "-", "\r", "${", "a"])
+def test_a_huge_line_gets_a_short_answer(problems, unit):
+    found = problems(f"stack: cpu\n{unit * 300_000}x]")
+    assert 0 < max(len(message) for _, message in found) < 1000
 
 
 def test_requirements_files_as_pip_reads_them(load):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import configparser
 import csv
+import functools
 import hashlib
 import os
 import shutil
@@ -31,9 +32,10 @@ FIXED_TIME = 315532800
 SHEBANG = f"#!{PREFIX}/bin/python"
 WORKERS = min(8, os.cpu_count() or 1)
 # Bytecode depends on what its process compiled before, so the batches must not depend on the machine.
-BATCH = 200
+BATCH = 400
 COMPILER = """
-import py_compile, sys
+import gc, py_compile, sys
+gc.disable()
 for path in sys.stdin.read().split("\\0"):
     try:
         py_compile.compile(sys.argv[1] + path, dfile=path, doraise=True,
@@ -64,17 +66,25 @@ def destination(name: str) -> str:
     return path
 
 
+@functools.lru_cache(maxsize=None)
+def make_folder(path: str) -> None:
+    os.makedirs(path, exist_ok=True)
+
+
 def extract(wheel: zipfile.ZipFile, entry: zipfile.ZipInfo, root: str) -> str:
     path = destination(entry.filename)
     is_script = os.path.dirname(path) == SCHEME["scripts"]
-    os.makedirs(os.path.dirname(root + path), exist_ok=True)
+    make_folder(os.path.dirname(root + path))
     with wheel.open(entry) as source, open(root + path, "wb") as target:
         if is_script:
             first = source.readline(4096)
             target.write(SHEBANG.encode() + b"\n" if first.startswith(b"#!python") else first)
         shutil.copyfileobj(source, target, 1 << 20)
-    os.chmod(root + path, 0o755 if is_script or entry.external_attr >> 16 & 0o111 else 0o644)
-    os.utime(root + path, (FIXED_TIME, FIXED_TIME))
+    if is_script or entry.external_attr >> 16 & 0o111:
+        os.chmod(root + path, 0o755)
+    if path.endswith(".py"):
+        # Bytecode holds its source's time.
+        os.utime(root + path, (FIXED_TIME, FIXED_TIME))
     return path
 
 
