@@ -17,7 +17,6 @@ from envbuild.files import unique
 PROBES = Path(__file__).parent / "probes"
 FOLDER = "/.envbuild"
 LAUNCHER = f"{FOLDER}/launch.py"
-SURVEY = f"{FOLDER}/survey.sh"
 INBOX = f"{FOLDER}/inbox"
 # How long an entrypoint may take to hand over to its arguments.
 _ENTRYPOINT_PATIENCE = 30
@@ -58,7 +57,7 @@ class PlanResult:
 @cache
 def probe_files() -> dict[str, bytes]:
     files = {f"{FOLDER}/envbuild_probes/{path.name}": path.read_bytes() for path in PROBES.glob("*.py")}
-    return files | {LAUNCHER: (PROBES / "launch.py").read_bytes(), SURVEY: (PROBES / "survey.sh").read_bytes()}
+    return files | {LAUNCHER: (PROBES / "launch.py").read_bytes()}
 
 
 def run_steps(

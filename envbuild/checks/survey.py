@@ -1,11 +1,14 @@
 """Looks inside an image, with no device: its OS packages, its Pythons, and what they hold."""
 
+import json
+import re
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from envbuild.checks.readers import read_version
-from envbuild.checks.steps import SURVEY, PlanResult, Step, probe_files, run_steps
+from envbuild.checks.steps import PROBES, PlanResult, Step, StepResult
 from envbuild.engine import containers
 from envbuild.engine.client import Engine
 from envbuild.engine.containers import Access, Job
@@ -16,6 +19,7 @@ from envbuild.model.names import package_name
 from envbuild.model.stack import Toolchain
 
 _TIMEOUT = 900
+_ANSWER, _END = "envbuild-answer:", "envbuild-end-of-step"
 _LOOKING = Access(set_up_network=False)
 
 
@@ -59,11 +63,42 @@ class Survey:
         return ranked[0][0] if ranked else None
 
 
+def _survey_script() -> str:
+    return (PROBES / "survey.sh").read_text(encoding="utf-8")
+
+
+def _look(engine: Engine, image: str, python: str, steps: Sequence[Step]) -> PlanResult:
+    """Like `run_steps`, in two thirds of the time: reading needs no files in the container, and no supervisor."""
+    commands = [
+        f"exec 2>/dev/null; {step['run']}" if "run" in step else _inventory_command(python, step) for step in steps
+    ]
+    script = f'for step do /bin/sh -c "$step" < /dev/null; echo "{_END}"; done'
+    outcome = containers.run(
+        engine, Job(image, ["/bin/sh", "-c", script, "sh", *commands], _TIMEOUT, _LOOKING, user="0")
+    )
+    *outputs, rest = outcome.output.split(f"{_END}\n")
+    results = {}
+    for step, output in zip(steps, outputs, strict=False):
+        answer = re.search(rf"{_ANSWER}(\{{.*\}})", output)
+        results[step["name"]] = StepResult(step["name"], stdout=output, data=json.loads(answer[1]) if answer else None)
+    return PlanResult(results, "it did not answer in time" if outcome.timed_out else rest[-500:])
+
+
+def _inventory_command(python: str, step: Step) -> str:
+    call = f"{step['probe'].removeprefix('inventory:')}({step.get('given', {})!r})"
+    source = (
+        f"{(PROBES / 'inventory.py').read_text(encoding='utf-8')}\nimport json\nprint('{_ANSWER}' + json.dumps({call}))"
+    )
+    # The working folder must not hide the standard library, or add its own packages.
+    start = "import sys; sys.path = [folder for folder in sys.path if folder]; exec(sys.argv[1])"
+    return f"exec {shlex.join([python, '-B', '-c', start, source])} 2>&1"
+
+
 def survey_text(engine: Engine, image: str, python: str | None = None) -> str:
     """Empty for an image with no shell."""
     named = [python] if python and python.startswith("/") else []
-    command = ["/bin/sh", SURVEY, "pythons", *named]
-    outcome = containers.run(engine, Job(image, command, _TIMEOUT, _LOOKING, {SURVEY: probe_files()[SURVEY]}, user="0"))
+    command = ["/bin/sh", "-c", _survey_script(), "sh", "pythons", *named]
+    outcome = containers.run(engine, Job(image, command, _TIMEOUT, _LOOKING, user="0"))
     if "exec format error" in outcome.output.lower():
         message = f"The engine ({engine.platform}) cannot run this image's platform."
         raise Unavailable("platform", message, "Use an engine of that platform (DOCKER_HOST), or set up QEMU's binfmt.")
@@ -74,7 +109,7 @@ def survey_text(engine: Engine, image: str, python: str | None = None) -> str:
 
 def inventory_steps(toolchain: Toolchain | None, timeout: float = _TIMEOUT, *, thorough: bool = False) -> list[Step]:
     return [
-        {"name": "/system", "run": f"sh {SURVEY}", "timeout": timeout},
+        {"name": "/system", "run": _survey_script(), "timeout": timeout},
         {"name": "/packages", "probe": "inventory:installed", "given": {"thorough": thorough}, "timeout": timeout},
         *sdk_steps(toolchain, timeout),
     ]
@@ -94,8 +129,8 @@ def read_sdk(toolchain: Toolchain | None, plan: PlanResult, name: str = "sdk") -
 def find_sdks(
     engine: Engine, image: str, python: str, toolchains: Mapping[str, Toolchain | None]
 ) -> dict[str, str | None]:
-    steps = [step for name, toolchain in toolchains.items() for step in sdk_steps(toolchain, 60, name)]
-    plan = run_steps(engine, image, python, steps, _LOOKING, user="0") if steps else PlanResult()
+    steps = [step for name, toolchain in toolchains.items() for step in sdk_steps(toolchain, _TIMEOUT, name)]
+    plan = _look(engine, image, python, steps) if steps else PlanResult()
     return {name: read_sdk(toolchain, plan, name) for name, toolchain in toolchains.items()}
 
 
@@ -108,13 +143,13 @@ def read_inventory(plan: PlanResult, python: str, toolchain: Toolchain | None) -
 def take_inventory(
     engine: Engine, image: str, python: str, toolchain: Toolchain | None, *, thorough: bool = False
 ) -> Inventory:
-    plan = run_steps(engine, image, python, inventory_steps(toolchain, thorough=thorough), _LOOKING, user="0")
+    plan = _look(engine, image, python, inventory_steps(toolchain, thorough=thorough))
     return read_inventory(plan, python, toolchain)
 
 
 def describe_python(engine: Engine, image: str, python: str) -> dict[str, Any]:
     steps: Sequence[Step] = [{"name": "/python", "probe": "inventory:for_resolving", "timeout": _TIMEOUT}]
-    return _data(run_steps(engine, image, python, steps, _LOOKING, user="0"), "/python")
+    return _data(_look(engine, image, python, steps), "/python")
 
 
 def _data(plan: PlanResult, name: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import threading
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from envbuild.resources import DATA
 if TYPE_CHECKING:
     import jinja2
 
+_rendering = threading.Lock()
 _VARIABLE = re.compile(r"(\$\{[A-Za-z_]\w*\}|\$[A-Za-z_]\w*)", re.ASCII)
 
 
@@ -99,7 +101,10 @@ def render(template: str, **values: object) -> str:
     import jinja2
 
     try:
-        return re.sub(r"\n{3,}", "\n\n", _environment().get_template(template).render(values)).strip() + "\n"
+        # Threads that began together would each compile the templates.
+        with _rendering:
+            text = _environment().get_template(template).render(values)
+        return re.sub(r"\n{3,}", "\n\n", text).strip() + "\n"
     except jinja2.TemplateError as error:
         where = f"{getattr(error, 'filename', template)}:{getattr(error, 'lineno', 1)}"
         raise BadInput("bad-template", f"{where}: {error}.", "Correct the template.") from None

@@ -152,7 +152,9 @@ def _run_rounds(session: Session, groups: list[Group], trials: list[Trial], opti
     exclusive = any(trial.manifest.run.exclusive for trial in trials)
     least = options.rounds or (_SLOW_ROUNDS if options.run or exclusive else _QUICK_ROUNDS)
     patience = 6 * options.timeout + 60
-    residents = [Resident(trial.engine, trial.manifest, trial.reach.access, patience) for trial in trials]
+    # A process that ran other groups too would be warmer than the baseline's.
+    sides = [trials[min(index, 1)] for index in range(len(groups))]
+    residents = [Resident(trial.engine, trial.manifest, trial.reach.access, patience) for trial in sides]
     try:
         for number in range(1, (options.rounds or 2 * least) + 1):
             # One early look only: each look is another chance for noise to decide.
@@ -160,10 +162,10 @@ def _run_rounds(session: Session, groups: list[Group], trials: list[Trial], opti
                 return
             with session.progress.task(f"round {number} of {least if number <= least else 2 * least}"):
                 for group in groups if number % 2 else [groups[index] for index in (1, 0, 3, 2)]:
-                    side = min(group.number - 1, 1)
+                    side = group.number - 1
                     if not group.error:
                         log = logs / f"group-{group.number}-round-{number}.log"
-                        _run_round(group, trials[side].manifest, residents[side], options, log)
+                        _run_round(group, sides[side].manifest, residents[side], options, log)
                     if exclusive:
                         residents[side].close()
                     if groups[0].error or groups[1].error:

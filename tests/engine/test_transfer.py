@@ -14,6 +14,7 @@ from envbuild.workflows.session import Session
 from tests.rig.engine import SMALL
 from tests.rig.project import ROOT, statuses
 from tests.rig.servers import Registry
+from tests.rig.tokens import token_service
 
 
 @pytest.fixture(params=["to-containerd", "from-containerd"])
@@ -159,6 +160,22 @@ def test_a_registry_with_tls_and_a_password(project, engine, tmp_path, way):
             (config / "config.json").write_text(json.dumps({"credHelpers": {registry.host: "rig"}}))
         project("promote", manifest, channel)
         assert project.history(channel) == [("promote", manifest)]
+
+
+def test_a_registry_that_hands_out_tokens(project, engine, tmp_path):
+    a, b = project.generations("1", "2")
+    config = project.env["DOCKER_CONFIG"] = tmp_path / "docker"
+    with (
+        token_service(tmp_path, "user:s3cret") as tokens,
+        Registry(tmp_path / "registry", auth=tokens.auth) as registry,
+    ):
+        channel = f"{registry.host}/team/train:prod"
+        assert "docker login" in project.error("promote", a, channel, code=3)
+        engine.docker("--config", config, "login", "-u", "user", "--password-stdin", registry.host, stdin="s3cret")
+        for manifest in (a, b):
+            project("promote", manifest, channel)
+        assert project("rollback", channel)["manifest"] == a
+        project("verify", channel)
 
 
 def test_two_writers_at_once_are_detected_and_never_merged(project, new_project, registry):

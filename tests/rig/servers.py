@@ -40,7 +40,7 @@ def certificate(folder):
 
 
 @contextlib.contextmanager
-def _serving(server):
+def serving(server):
     server.daemon_threads = True
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     try:
@@ -118,7 +118,7 @@ def serve(folder, *, login=None, tls=None):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(*tls)
         server.socket = context.wrap_socket(server.socket, server_side=True)
-    return _serving(server)
+    return serving(server)
 
 
 def _listens(port):
@@ -127,13 +127,15 @@ def _listens(port):
 
 
 class Registry:
-    def __init__(self, folder, *, login=None):
+    def __init__(self, folder, *, login=None, auth=None):
         """With a login, it also speaks TLS."""
         self.folder, self._port = folder, free_port()
         self.host = f"127.0.0.1:{self._port}"
         folder.mkdir(exist_ok=True)
         storage = {"filesystem": {"rootdirectory": str(folder / "data")}, "delete": {"enabled": True}}
         config = {"version": "0.1", "storage": storage, "http": {"addr": self.host}}
+        if auth:
+            config["auth"] = auth
         if login:
             self.certificate, key = certificate(folder)
             subprocess.run(["htpasswd", "-Bbc", folder / "users", *login], check=True, capture_output=True)
@@ -178,7 +180,7 @@ def tcp_way_into(engine):
                 threading.Thread(target=pump, args=(self.request, inner), daemon=True).start()
                 pump(inner, self.request)
 
-    with _serving(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay)) as server:
+    with serving(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay)) as server:
         server.block_on_close = False
         yield f"tcp://127.0.0.1:{server.server_address[1]}"
 
