@@ -18,6 +18,7 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _ASCII_FOR = dict(zip("：，“”‘’［］｛｝【】－、", ":,\"\"''[]{}[]-,", strict=True))
 _WIDE_INDENT = re.compile(r"^[ -]*([\u3000\u00a0\u2000-\u200b])(?=\s*[^\s#])")
 _WIDE_COLON = re.compile(r"^[ -]*\{?\w[\w-]* *(：)", re.ASCII)
+_WIDE_GAP = re.compile(r"^[ -]*\w[\w-]*: *([\u3000\u00a0\u2000-\u200b])", re.ASCII)
 
 
 @dataclass
@@ -70,6 +71,8 @@ def _syntax_problem(error: yaml.YAMLError, text: str, file: str) -> Problem:
         line = lines[number].partition(" #")[0]
         if wide := wide_character(line):
             return Problem(file, number + 1, *wide)
+        if line.startswith("```"):
+            return Problem(file, number + 1, "this is a Markdown fence", "Remove both ``` lines")
         if re.match(r"[ -]*\t", line):
             return Problem(file, number + 1, "the line is indented with a tab", "Indent with spaces")
         if re.search(r"[:,\[-]\s*(\{\{|[>*!]\S|\*)|^[^\[{]*[\[{].*\{\{", line):
@@ -104,6 +107,10 @@ class _Builder:
         if (found := _WIDE_COLON.match(line)) and (wide := wide_character(found[1])):
             self.problems.append(Problem(self.file, number, *wide))
             line = line.replace("：", ": ", 1)
+        if found := _WIDE_GAP.match(line):
+            cause = f"U+{ord(found[1]):04X}, a full-width or no-break space, follows the colon"
+            self.problems.append(Problem(self.file, number, cause, "Type an ASCII space instead"))
+            line = line.replace(found[1], " ")
         return line
 
     def document(self, events: Iterator[Any]) -> Node:

@@ -44,7 +44,7 @@ def compare(old: Manifest, new: Manifest, old_drivers: list[str], new_drivers: l
 
 
 def _layers(manifest: Manifest, other: Manifest) -> str:
-    return f"{len(manifest.layers)} layers, {len(set(manifest.layers) - set(other.layers))} its own"
+    return f"{len(set(manifest.layers) - set(other.layers))} of {len(manifest.layers)} not shared"
 
 
 def _aspects(manifest: Manifest, drivers: list[str]) -> dict[str, Mapping[str, object]]:

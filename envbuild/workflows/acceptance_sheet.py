@@ -36,8 +36,8 @@ def write_sheet(path: Path, sheet: Sheet) -> None:
         for speed in (*group["rounds"], group["throughput"]["high"])
     ]
     scales = {
-        "least_loss": min([0, *losses]),
-        "most_loss": max(losses, default=0) or 1,
+        "least_loss": min(losses, default=0),
+        "most_loss": max(losses, default=1),
         "steps": max(2, *(len(group["losses"]) for group in sheet.groups)),
         "most_speed": max(speeds, default=1),
     }

@@ -129,6 +129,8 @@ def test_gb18030_that_is_also_valid_utf8_is_still_chinese(load):
         ("base: --privileged", 2, "not an image reference"),
         ("user: 'a b'", 2, "not a user"),
         ("axes: {torch: '{{ torch }}'}", 2, "not an axis value"),
+        ("name:\u00a0train", 2, "no-break space"),
+        ("```", 2, "Markdown"),
         ("name: Train", 2, "lower-case"),
         ("x-a: &a [*a]", 2, "no finished anchor"),
         ("x-a: " + "[" * 5000, 2, "nesting"),

@@ -91,16 +91,23 @@ class KillRun:
             self.project.engine.try_docker("rmi", self.project("show", new)["image"])
         return self.project, ["rollback", self.project.channel, "--to", new], self._live, new
 
+    def _image(self, manifest):
+        """`_rollback` may have removed it, and `test` brings it back."""
+        image = self.source("show", manifest)["image"]
+        if not self.project.engine.inspect(image):
+            self.source("test", manifest)
+        return image
+
     def _import(self):
         engine, channel = self.project.engine, self.sink.channel
         old = self.tagged(channel)
         released = self.source("history", channel, code=None).get("releases")
         if released:
-            engine.docker("tag", self.source("show", channel)["image"], channel)
+            engine.docker("tag", self._image(released[-1]["manifest"]), channel)
         new = self._other_than(released and released[-1]["manifest"])
         self.source("promote", new, channel)
         self.source("export", channel, "-o", self.sink.folder / "export")
-        engine.docker(*(("tag", self.source("show", old)["image"]) if old else ("rmi",)), channel)
+        engine.docker(*(("tag", self._image(old)) if old else ("rmi",)), channel)
         return self.sink, ["import", "export"], old, new
 
     def _gc(self):
