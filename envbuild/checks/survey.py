@@ -73,8 +73,9 @@ def _look(engine: Engine, image: str, python: str, steps: Sequence[Step]) -> Pla
         f"exec 2>/dev/null; {step['run']}" if "run" in step else _inventory_command(python, step) for step in steps
     ]
     script = f'for step do /bin/sh -c "$step" < /dev/null; echo "{_END}"; done'
+    timeout = min(_TIMEOUT, sum(step["timeout"] for step in steps))
     outcome = containers.run(
-        engine, Job(image, ["/bin/sh", "-c", script, "sh", *commands], _TIMEOUT, _LOOKING, user="0")
+        engine, Job(image, ["/bin/sh", "-c", script, "sh", *commands], timeout, _LOOKING, user="0")
     )
     *outputs, rest = outcome.output.split(f"{_END}\n")
     results = {}
@@ -129,7 +130,7 @@ def read_sdk(toolchain: Toolchain | None, plan: PlanResult, name: str = "sdk") -
 def find_sdks(
     engine: Engine, image: str, python: str, toolchains: Mapping[str, Toolchain | None]
 ) -> dict[str, str | None]:
-    steps = [step for name, toolchain in toolchains.items() for step in sdk_steps(toolchain, _TIMEOUT, name)]
+    steps = [step for name, toolchain in toolchains.items() for step in sdk_steps(toolchain, 60, name)]
     plan = _look(engine, image, python, steps) if steps else PlanResult()
     return {name: read_sdk(toolchain, plan, name) for name, toolchain in toolchains.items()}
 

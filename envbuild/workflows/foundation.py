@@ -130,13 +130,11 @@ class Foundations:
         """A base with the very same Python. Cells that agree on one unpack and compile each wheel once between them."""
         path, platform = locked.python.path, locked.foundation.base.platform
         wanted = self.survey(spec, locked.foundation).builds.get(path)
+        if not wanted:
+            return None
         for its_spec, base in sorted(bases, key=lambda pair: pair[1].content):
             with suppress(Refused, Unavailable):
-                if (
-                    wanted
-                    and base.platform == platform
-                    and self._survey_base(its_spec, base).builds.get(path) == wanted
-                ):
+                if base.platform == platform and self._survey_base(its_spec, base).builds.get(path) == wanted:
                     return base
         return None
 
@@ -169,7 +167,8 @@ class Foundations:
     def survey(self, spec: Spec, foundation: Foundation) -> Survey:
         python = spec.settings.python
         named = python if python and python.startswith("/") else None
-        return Survey.parse(self._seen(spec, foundation, survey.survey_text, named))
+        text = self._seen(spec, foundation, survey.survey_text, named)
+        return self.session.once.do(("survey", text), lambda: Survey.parse(text))
 
     def _survey_base(self, spec: Spec, base: LockedBase) -> Survey:
         return self.survey(spec, Foundation(request=foundation_request(spec), base=base))
