@@ -108,10 +108,13 @@ def survey_text(engine: Engine, image: str, python: str | None = None) -> str:
     return outcome.output if outcome.exit_code == 0 else ""
 
 
-def inventory_steps(toolchain: Toolchain | None, timeout: float = _TIMEOUT, *, thorough: bool = False) -> list[Step]:
+def inventory_steps(
+    toolchain: Toolchain | None, timeout: float = _TIMEOUT, *, thorough: bool = False, unpacked: Collection[str] = ()
+) -> list[Step]:
+    given = {"thorough": thorough, "unpacked": list(unpacked)}
     return [
         {"name": "/system", "run": _survey_script(), "timeout": timeout},
-        {"name": "/packages", "probe": "inventory:installed", "given": {"thorough": thorough}, "timeout": timeout},
+        {"name": "/packages", "probe": "inventory:installed", "given": given, "timeout": timeout},
         *sdk_steps(toolchain, timeout),
     ]
 
@@ -142,9 +145,16 @@ def read_inventory(plan: PlanResult, python: str, toolchain: Toolchain | None) -
 
 
 def take_inventory(
-    engine: Engine, image: str, python: str, toolchain: Toolchain | None, *, thorough: bool = False
+    engine: Engine,
+    image: str,
+    python: str,
+    toolchain: Toolchain | None,
+    *,
+    thorough: bool = False,
+    unpacked: Collection[str] = (),
 ) -> Inventory:
-    plan = _look(engine, image, python, inventory_steps(toolchain, thorough=thorough))
+    """`thorough` hashes every file. `unpacked` names wheels that no later step can have changed."""
+    plan = _look(engine, image, python, inventory_steps(toolchain, thorough=thorough, unpacked=unpacked))
     return read_inventory(plan, python, toolchain)
 
 

@@ -43,14 +43,19 @@ def docker_programs() -> list[str]:
     return programs
 
 
+def _require_buildkit(engine: Engine) -> None:
+    version = engine.info["ServerVersion"]
+    major = version.partition(".")[0]
+    if major.isdigit() and 0 < int(major) < 20:
+        message = f"Docker {version} has no BuildKit that can mount files into a step."
+        raise Unavailable("no-buildkit", message, "Upgrade the engine to 20.10 or later.")
+
+
 def buildkit_program(engine: Engine, *, buildx: bool = False) -> str:
     """The first docker on PATH that can use BuildKit. From version 23 that takes the buildx plugin."""
 
     def find() -> str:
-        version = engine.info["ServerVersion"]
-        if tuple(int(part) for part in version.split(".")[:2] if part.isdigit())[:1] in [(n,) for n in range(1, 20)]:
-            message = f"Docker {version} has no BuildKit that can mount files into a step."
-            raise Unavailable("no-buildkit", message, "Upgrade the engine to 20.10 or later.")
+        _require_buildkit(engine)
         for program in docker_programs():
             command = [program, *(["buildx"] if buildx else []), "build", "--help"]
             answer = subprocess.run(command, env=_environment(engine), capture_output=True, text=True, check=False)
@@ -73,8 +78,9 @@ def build(
     log: Path,
     options: BuildOptions,
 ) -> None:
+    _require_buildkit(engine)
     buildx = options != BuildOptions()
-    command = [buildkit_program(engine, buildx=buildx), *(["buildx", "build", "--load"] if buildx else ["build"])]
+    command = ["buildx", "build", "--load"] if buildx else ["build"]
     command += [f"--builder={options.builder}"] if options.builder else []
     command += [f"--cache-from={cache}" for cache in options.cache_from]
     command += [f"--cache-to={cache}" for cache in options.cache_to]
@@ -83,8 +89,12 @@ def build(
     command += [f"--file={dockerfile.absolute()}", str(context.absolute())]
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab") as stream:
-        start = stream.tell()
-        exit_code = run_to_end(command, _environment(engine), stream)
+        start, first = stream.tell(), docker_programs()[0]
+        exit_code = run_to_end([first, *command], _environment(engine), stream)
+        # Asking a docker whether it can build takes as long as a cached build, so only a failure asks.
+        if exit_code and (able := buildkit_program(engine, buildx=buildx)) != first:
+            stream.truncate(start)
+            exit_code = run_to_end([able, *command], _environment(engine), stream)
     if exit_code:
         output = log.read_bytes()[start:].decode(errors="replace")
         if "no space left on device" in output.lower():

@@ -32,7 +32,7 @@ class Context:
         return folder
 
     def scripts(self) -> str:
-        wanted = [SCRIPTS / "install_wheels.py", SCRIPTS / "make_environment.py"]
+        wanted = [SCRIPTS / name for name in ("add_bytecode.py", "install_wheels.py", "make_environment.py")]
         folder = f"scripts/{digest_of([files.sha256_of(script) for script in wanted])[:16]}"
         self._copied |= {f"{folder}/{script.name}": script for script in wanted}
         return folder

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from envbuild.model.lock import LockedWheel
 
 HEAVY_BYTES = 4 << 20
+# From here on, the engine takes seconds to hash and copy a wheel's files, and its bytecode is compiled meanwhile.
+HUGE_BYTES = 64 << 20
 # Docker allows about 125 layers, and vendors' bases use up to 60.
 MOST_HEAVY_LAYERS = 24
 
@@ -15,6 +18,11 @@ class WheelLayer:
     stage: str
     wheels: list[LockedWheel]
     heavy: bool
+
+    @property
+    def bytecode_stage(self) -> str | None:
+        """The stage of a second layer, where the bytecode is not in this one."""
+        return f"bytecode-{self.wheels[0].name}" if self.heavy and self.wheels[0].size >= HUGE_BYTES else None
 
 
 def plan_layers(wheels: Sequence[LockedWheel]) -> list[WheelLayer]:
@@ -28,7 +36,8 @@ def plan_layers(wheels: Sequence[LockedWheel]) -> list[WheelLayer]:
         new = set(needs.get(unvisited.pop(), ())) - steady
         steady |= new
         unvisited += new
-    alone = heavy[:MOST_HEAVY_LAYERS]
+    counts = accumulate(2 if wheel.size >= HUGE_BYTES else 1 for wheel in heavy)
+    alone = [wheel for wheel, count in zip(heavy, counts, strict=True) if count <= MOST_HEAVY_LAYERS]
     shared = sorted((wheel for wheel in wheels if wheel not in alone), key=lambda wheel: wheel.name)
     layers = [
         *(WheelLayer(f"wheel-{wheel.name}", [wheel], True) for wheel in alone),

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import resolvelib
@@ -23,6 +24,8 @@ _MOST_ROUNDS = 20_000
 # Stands for the interpreter in a need that nothing can meet.
 _PYTHON = "Python"
 _LARGEST_GUESS = 64 << 20
+# The cells of a matrix meet the same few hundred requirements again and again.
+_requirement = cache(Requirement)
 
 
 @dataclass(frozen=True)
@@ -114,12 +117,12 @@ class Resolver(resolvelib.AbstractProvider[Need, Candidate, str]):
         if name in self.entries and not self.entries[name].deps:
             return
         for requirement in _parsed(declared, asker, lenient=candidate.in_base):
-            need = Need.of(requirement, asker)
             if self.target.applies(requirement):
+                need = Need.of(requirement, asker)
                 if not candidate.extras and not (candidate.in_base and self._base_does_without(name, need)):
                     yield need
             elif any(self.target.applies(requirement, extra) for extra in candidate.extras):
-                yield need
+                yield Need.of(requirement, asker)
 
     def _base_does_without(self, name: str, need: Need) -> bool:
         """Vendors' images work with metadata that they do not meet; mending it would pull public builds in."""
@@ -195,7 +198,7 @@ class Resolver(resolvelib.AbstractProvider[Need, Candidate, str]):
 def _parsed(declared: Iterable[str], asker: str, *, lenient: bool) -> Iterator[Requirement]:
     for text in declared:
         try:
-            yield Requirement(text)
+            yield _requirement(text)
         except InvalidRequirement:
             if not lenient:
                 message = f"{asker} declares the invalid requirement {text!r}."

@@ -6,27 +6,30 @@ from contextlib import contextmanager
 
 
 class BuildQueue:
-    """Builds that start together each export the layers that they share, so one cell of each kind goes first."""
+    """Builds that start together each export the layers that they share, so one cell of each kind goes first.
+
+    The others wait for all of those, not only for their own kind. Until the last build that uses a base for the first
+    time has ended, BuildKit finds nothing that it has cached on that base (moby/buildkit#6955).
+    """
 
     def __init__(self, layers: Mapping[str, set[Hashable]], at_once: int) -> None:
         """`layers` maps a cell's name to its costly layers."""
-        first_with: dict[Hashable, str] = {}
-        makers = {cell: {first_with.setdefault(layer, cell) for layer in own} for cell, own in layers.items()}
-        self._leaders = {cell: set() if cell in others else others for cell, others in makers.items()}
-        self._built = {cell: threading.Event() for cell in layers}
+        first_with = {layer: cell for cell, own in reversed(list(layers.items())) for layer in own}
+        self._leaders = {cell: threading.Event() for cell in first_with.values()}
         self._slots = threading.Semaphore(at_once)
 
     def waits(self, cell: str) -> bool:
         """Cells that wait must be started after all that do not."""
-        return bool(self._leaders[cell])
+        return cell not in self._leaders
 
     @contextmanager
     def turn(self, cell: str) -> Iterator[None]:
-        for leader in self._leaders[cell]:
-            self._built[leader].wait()
+        for built in self._leaders.values() if self.waits(cell) else ():
+            built.wait()
         with self._slots:
             yield
         self.done(cell)
 
     def done(self, cell: str) -> None:
-        self._built[cell].set()
+        if built := self._leaders.get(cell):
+            built.set()

@@ -144,12 +144,16 @@ class Renderer:
                     foundations.build(spec, rendered, *place, tag, self.options.build, unpacker)
                 image = engine.inspect(tag)
                 assert image
-                inventory = session.once.do(
-                    ("inventory", image.content.id), lambda: take_inventory(engine, tag, ENVIRONMENT_PYTHON, toolchain)
-                )
+                inventory = session.once.do(("inventory", image.content.id), lambda: self._inventory(outcome, tag))
                 manifest = self._record(outcome, image, inventory, key)
             outcome.status, outcome.log = "built", self.locker.foundations.log(spec)
         self._compare_with_lock(outcome, manifest)
+
+    def _inventory(self, outcome: CellOutcome, image: str) -> Inventory:
+        assert outcome.locked
+        spec, wheels = outcome.spec, outcome.locked.wheels
+        unpacked = [] if spec.settings.files or spec.settings.post_install else [wheel.name for wheel in wheels]
+        return take_inventory(self.session.engine, image, ENVIRONMENT_PYTHON, spec.stack.toolchain, unpacked=unpacked)
 
     def _record(self, outcome: CellOutcome, image: Image, inventory: Inventory, key: str, tagged: str = "") -> Manifest:
         spec, locked, foundations = outcome.spec, outcome.locked, self.locker.foundations

@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import shutil
 import signal
 from pathlib import Path
@@ -109,22 +108,6 @@ def test_the_store_and_the_dockerfile_each_suffice_once_the_sources_are_gone(new
             first[key] for key in ("packages", "system", "package_files")
         ]
     assert engine26.run("by-hand:1", "cat", "/opt/sdk") == "7"
-
-
-def test_a_heavy_wheel_has_one_layer_on_every_base_and_in_every_rebuild(project, engine):
-    project.wheel(
-        "heavy", "1", files={"heavy/__init__.py": "NAMES = {'a', 'b', 'c'}", "heavy/data": os.urandom(5 << 20)}
-    )
-    project.wheel("light", "1")
-    engine.derive("rig/small:2", files={"/marker": "2"})
-    project.matrix(axes={"on": ["1", "2"]}, base="rig/small:{{ on }}", packages=["heavy", "light"])
-    one, two = project("render", "--jobs=1")["cells"]
-    ran = re.compile(r"^#(\d+) .*install_wheels.*\n(?:.*\n)*?#\1 DONE", re.MULTILINE)
-    assert [len(ran.findall(Path(cell["log"]).read_text())) > 0 for cell in (one, two)] == [True, False]
-    assert engine.layers(one["image"])[-2:] == engine.layers(two["image"])[-2:]
-    engine.docker("build", "--no-cache", "--network=none", "-t", "rig/again:1", "-f", one["dockerfile"], one["context"])
-    assert engine.layers("rig/again:1")[-2:] == engine.layers(one["image"])[-2:]
-    assert engine.run(one["image"], "sh", "-c", "ls /envbuild/lib/*/site-packages/heavy/__pycache__").endswith(".pyc")
 
 
 def test_settings_reach_the_image_as_the_text_that_was_written(project, engine):

@@ -10,7 +10,8 @@ import platform
 import re
 import sys
 import sysconfig
-from typing import Any, Iterator
+from collections import Counter
+from typing import Any, Container, Iterator
 
 # These differ between two installs of one wheel.
 _NOT_CONTENT = re.compile(r"\.pyc$|^\.\./|\.dist-info/(RECORD|INSTALLER|REQUESTED|direct_url\.json|uv_\w+\.json)$")
@@ -59,18 +60,16 @@ def _hash_file(path: str) -> str:
     return "sha256=" + base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
 
 
-def _files_hash(info: str, thorough: bool) -> str:
-    """RECORD's word is taken for a file that has its recorded size and is no newer than RECORD."""
-    rows = sorted(_record(info))
-    if not rows:
-        return ""
+def _files_hash(info: str, rows: list[list[str]], untouched: Container[str], thorough: bool) -> str:
+    """RECORD's word is taken for a file that is `untouched`, or has its recorded size and is no newer than RECORD."""
     site, installed = os.path.dirname(info), os.stat(os.path.join(info, "RECORD")).st_mtime
     digest = hashlib.sha256()
-    for name, recorded, size in rows:
+    for name, recorded, size in sorted(rows):
         try:
-            status = os.stat(f"{site}/{name}")
-            if thorough or not recorded or str(status.st_size) != size or status.st_mtime > installed:
-                recorded = _hash_file(f"{site}/{name}")
+            if not (recorded and name in untouched):
+                status = os.stat(f"{site}/{name}")
+                if thorough or not recorded or str(status.st_size) != size or status.st_mtime > installed:
+                    recorded = _hash_file(f"{site}/{name}")
         except OSError:
             recorded = "unreadable"
         digest.update(f"{name} {recorded}\n".encode())
@@ -78,12 +77,19 @@ def _files_hash(info: str, thorough: bool) -> str:
 
 
 def installed(given: dict[str, Any]) -> dict[str, Any]:
+    """`unpacked` names packages that install_wheels.py wrote, and that only another wheel can have changed since."""
     found = list(_live_distributions())
-    hashes = {name: _files_hash(info, given.get("thorough", False)) for name, info, _ in found}
+    records = {name: _record(info) for name, info, _ in found}
+    holders = Counter(row[0] for rows in records.values() for row in rows)
+    untouched = {row[0] for name in given["unpacked"] for row in records.get(name, ()) if holders[row[0]] == 1}
     return {
         "python": platform.python_version(),
         "packages": {name: fields["version"][0] for name, _, fields in found},
-        "package_files": {name: digest for name, digest in hashes.items() if digest},
+        "package_files": {
+            name: _files_hash(info, records[name], untouched, given["thorough"])
+            for name, info, _ in found
+            if records[name]
+        },
     }
 
 

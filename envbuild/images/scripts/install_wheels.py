@@ -1,6 +1,6 @@
 """Unpacks wheels under ROOT/envbuild so that equal wheels give equal bytes, times included.
 
-usage: install_wheels.py ROOT FOLDER [SHA256:FILE ...]
+usage: install_wheels.py [--no-bytecode] ROOT FOLDER [SHA256:FILE ...]
 
 It needs only the image's own Python, so it works on every architecture and imports none of what it installs.
 """
@@ -34,11 +34,11 @@ WORKERS = min(8, os.cpu_count() or 1)
 # Bytecode depends on what its process compiled before, so the batches must not depend on the machine.
 BATCH = 400
 COMPILER = """
-import gc, py_compile, sys
+import gc, importlib.util, py_compile, sys
 gc.disable()
 for path in sys.stdin.read().split("\\0"):
     try:
-        py_compile.compile(sys.argv[1] + path, dfile=path, doraise=True,
+        py_compile.compile(sys.argv[1] + path, sys.argv[2] + importlib.util.cache_from_source(path), path, doraise=True,
                            invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
     except py_compile.PyCompileError:
         pass
@@ -105,32 +105,39 @@ def write_commands(root: str, info: str) -> list[str]:
     return written
 
 
+def rewrite_record(path: str, sizes: dict[str, int], commands: list[str]) -> None:
+    """With the places that the files went to, and with no hash for one that the wheel's maker changed or removed."""
+    with open(path, "r+", newline="", encoding="utf-8") as record:
+        rows = [(destination(row[0]), row[1:]) for row in csv.reader(record) if row]
+        record.seek(0)
+        record.truncate()
+        for file, claim in rows + [(command, []) for command in commands]:
+            holds = claim[1:] == [str(sizes.get(file))]
+            name = file[len(SITE) + 1 :] if file.startswith(SITE + "/") else os.path.relpath(file, SITE)
+            csv.writer(record).writerow([name, *(claim if holds else ["", ""])])
+
+
 def install(path: str, root: str, pool: ThreadPoolExecutor) -> list[str]:
     with zipfile.ZipFile(path) as wheel:
         entries = sorted((entry for entry in wheel.infolist() if not entry.is_dir()), key=lambda one: -one.file_size)
         large = [pool.submit(extract, wheel, entry, root) for entry in entries if entry.file_size > 1 << 20]
-        installed = [extract(wheel, entry, root) for entry in entries[len(large) :]]
-        installed += [future.result() for future in large]
+        small = [extract(wheel, entry, root) for entry in entries[len(large) :]]
+        installed = [future.result() for future in large] + small
     tops = (entry.filename.partition("/")[0] for entry in entries)
     info = f"{SITE}/{next(top for top in tops if top.endswith('.dist-info'))}"
-    commands = write_commands(root, info)
-    with open(f"{root}{info}/RECORD", "r+", newline="", encoding="utf-8") as record:
-        rows = [[os.path.relpath(destination(row[0]), SITE), *row[1:]] for row in csv.reader(record) if row]
-        record.seek(0)
-        record.truncate()
-        csv.writer(record).writerows(rows + [[os.path.relpath(command, SITE), "", ""] for command in commands])
+    sizes = {file: entries[index].file_size for index, file in enumerate(installed)}
+    rewrite_record(f"{root}{info}/RECORD", sizes, write_commands(root, info))
     return installed
 
 
-def compile_batch(paths: list[str], root: str) -> None:
+def compile_all(paths: list[str], root: str, target: str) -> None:
+    """Compiles the modules among these files of `root`, to the same places under `target`."""
+    sources = sorted({path for path in paths if path.endswith(".py") and path.startswith(SITE)})
+    batches = ["\0".join(sources[start : start + BATCH]).encode() for start in range(0, len(sources), BATCH)]
     env = {"PYTHONHASHSEED": "0", "LC_ALL": "C.UTF-8", "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
-    command = [sys.executable, "-BS", "-Wignore", "-c", COMPILER, root]
-    subprocess.run(command, input="\0".join(paths).encode(), env=env, cwd="/", check=True)
-
-
-def compile_all(sources: list[str], root: str, pool: ThreadPoolExecutor) -> None:
-    batches = [sources[start : start + BATCH] for start in range(0, len(sources), BATCH)]
-    list(pool.map(lambda batch: compile_batch(batch, root), batches))
+    command = [sys.executable, "-BS", "-Wignore", "-c", COMPILER, root, target]
+    with ThreadPoolExecutor(WORKERS) as pool:
+        list(pool.map(lambda batch: subprocess.run(command, input=batch, env=env, cwd="/", check=True), batches))
 
 
 def fix_times(top: str) -> None:
@@ -139,7 +146,7 @@ def fix_times(top: str) -> None:
             os.utime(path, (FIXED_TIME, FIXED_TIME), follow_symlinks=False)
 
 
-def main(root: str, folder: str, *wheels: str) -> None:
+def main(root: str, folder: str, *wheels: str, bytecode: bool) -> None:
     os.umask(0o022)
     root = root.rstrip("/")
     installed: list[str] = []
@@ -150,10 +157,10 @@ def main(root: str, folder: str, *wheels: str) -> None:
                 installed += install(os.path.join(folder, name), root, pool)
             finally:
                 verified.result()
-        sources = sorted({path for path in installed if path.endswith(".py") and path.startswith(SITE)})
-        compile_all(sources, root, pool)
+    if bytecode:
+        compile_all(installed, root, root)
     fix_times(root + PREFIX)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*(word for word in sys.argv[1:] if word != "--no-bytecode"), bytecode="--no-bytecode" not in sys.argv)

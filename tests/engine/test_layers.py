@@ -1,0 +1,73 @@
+"""What builds share, and what saving time must not change."""
+
+import json
+import os
+import re
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.rig import packages
+
+
+def ran(cell, script):
+    """Whether the cell's build ran the script, and did not find it in the cache."""
+    return bool(re.search(rf"^#(\d+) .*{script}.*\n(?:.*\n)*?#\1 DONE", Path(cell["log"]).read_text(), re.MULTILINE))
+
+
+@pytest.mark.parametrize(("megabytes", "layers"), [(5, 2), (65, 3)])
+def test_a_heavy_wheel_has_the_same_layers_on_every_base_and_in_every_rebuild(project, engine, megabytes, layers):
+    files = {"heavy/inner/names.py": "NAMES = {'a', 'b', 'c'}", "heavy/data": os.urandom(megabytes << 20)}
+    project.wheel("heavy", "1", files=files)
+    project.wheel("light", "1")
+    engine.derive("rig/small:2", files={"/marker": "2"})
+    project.matrix(axes={"on": ["1", "2"]}, base="rig/small:{{ on }}", packages=["heavy", "light"])
+    one, two = project("render", "--jobs=1")["cells"]
+    assert [ran(cell, "install_wheels") for cell in (one, two)] == [True, False]
+    engine.docker("build", "--no-cache", "--network=none", "-t", "rig/again:1", "-f", one["dockerfile"], one["context"])
+    own = engine.layers(one["image"])[len(engine.layers("rig/small:1")) + 2 :]
+    assert len(own) == layers
+    assert engine.layers(two["image"])[-layers:] == engine.layers("rig/again:1")[-layers:] == own
+    imported = engine.run(two["image"], "sh", "-c", "python -Bvc 'import heavy.inner.names' 2>&1")
+    assert re.search(r"code object from '/envbuild/.*/heavy/inner/__pycache__/names.*\.pyc'", imported)
+
+
+def test_a_cell_reuses_its_leaders_layers_while_another_base_is_still_building(project, engine):
+    project.wheel("app", "1")
+    for on in "12":
+        engine.derive(f"rig/never-built-on:{on}", files={"/marker": os.urandom(8).hex()})
+    keys = {"axes": {"on": ["1", "2"], "n": ["1", "2"]}, "base": "rig/never-built-on:{{ on }}", "packages": ["app"]}
+    keys["labels"] = {"n": "{{ n }}"}
+    project.matrix(**keys)
+    project("lock")
+    # All cells unpack on one of the bases. The slow leader is that of the other, and so holds both.
+    other = max("12", key=lambda on: project.lock(f"n1-on{on}")["foundation"]["base"]["content"])
+    project.matrix(**keys, overrides=[{"when": {"on": other, "n": "1"}, "post_install": ["sleep 4"]}])
+    cells = project("render", "--no-test")["cells"]
+    assert sorted(cell["name"] for cell in cells if ran(cell, "make_environment")) == ["n1-on1", "n1-on2"]
+
+
+def test_a_render_records_the_files_that_the_image_has_where_wheels_say_otherwise(project):
+    contents = packages.distribution("patched", "1", files={"patched/a.so": "as built", "patched/b.so": "removed"})
+    del contents["patched/b.so"]
+    with zipfile.ZipFile(project.wheels / "patched-1-py3-none-any.whl", "w") as wheel:
+        for name, data in (contents | {"patched/a.so": b"after patchelf"}).items():
+            wheel.writestr(name, data)
+    project.wheel("first", "1", files={"tests/test.py": "# lost"})
+    project.wheel("second", "1", files={"tests/test.py": "# written over the first's", "second.py": ""})
+    edit = {"when": {"kind": "edited"}, "post_install": ["cd /envbuild/lib/*/site-packages && echo >> second.py"]}
+    project.matrix(axes={"kind": ["plain", "edited"]}, packages=["patched", "first", "second"], overrides=[edit])
+    cells = project("render", "--no-test")["cells"]
+    plain, edited = recorded = [project("show", cell["manifest"])["package_files"] for cell in cells]
+    assert recorded == [project("capture", cell["image"])["package_files"] for cell in cells]
+    assert [name for name in plain if plain[name] != edited[name]] == ["second"]
+
+
+def test_a_docker_that_cannot_use_buildkit_gives_way_to_the_next_on_path(project):
+    project.write("old/docker", "#!/bin/sh\necho the buildx component is missing; exit 1").chmod(0o755)
+    path, project.env["PATH"] = project.env["PATH"], str(project.folder / "old")
+    project.matrix()
+    assert "Install the buildx plugin" in json.dumps(project.cell("--no-test", code=3)["error"])
+    project.env["PATH"] += f":{path}"
+    assert "is missing" not in Path(project.cell("--no-test")["log"]).read_text()
