@@ -16,9 +16,10 @@ MOST_CHARACTERS = 4 << 20
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _ASCII_FOR = dict(zip("：，“”‘’［］｛｝【】－、", ":,\"\"''[]{}[]-,", strict=True))
-_WIDE_INDENT = re.compile(r"^[ -]*([\u3000\u00a0\u2000-\u200b])(?=\s*[^\s#])")
+_WIDE_SPACE = "[\u3000\u00a0\u2000-\u200b]"
+_WIDE_INDENT = re.compile(rf"^[ -]*({_WIDE_SPACE})(?=\s*[^\s#])")
 _WIDE_COLON = re.compile(r"^[ -]*\{?\w[\w-]* *(：)", re.ASCII)
-_WIDE_GAP = re.compile(r"^[ -]*\w[\w-]*: *([\u3000\u00a0\u2000-\u200b])", re.ASCII)
+_WIDE_GAP = re.compile(rf"^[ -]*\w[\w-]*: *({_WIDE_SPACE})", re.ASCII)
 
 
 @dataclass
@@ -103,7 +104,7 @@ class _Builder:
         if found := _WIDE_INDENT.match(line):
             name = f"U+{ord(found[1]):04X}, a full-width or no-break space"
             self.problems.append(Problem(self.file, number, f"the indent holds {name}", "Indent with ASCII spaces"))
-            line = re.sub("[\u00a0\u2000-\u200b]", " ", line.replace("\u3000", "  "))
+            line = re.sub(_WIDE_SPACE, " ", line.replace("\u3000", "  "))
         if (found := _WIDE_COLON.match(line)) and (wide := wide_character(found[1])):
             self.problems.append(Problem(self.file, number, *wide))
             line = line.replace("：", ": ", 1)
