@@ -28,7 +28,7 @@ SETS = {
 }
 PINS = ("six==1.16.0", "six==1.17.0")
 CELLS = list(itertools.product("12", SETS))
-ROUNDS = 3
+ROUNDS = 5
 TORCH_BYTES = 400e6
 
 

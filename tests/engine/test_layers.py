@@ -33,19 +33,34 @@ def test_a_heavy_wheel_has_the_same_layers_on_every_base_and_in_every_rebuild(pr
     assert re.search(r"code object from '/envbuild/.*/heavy/inner/__pycache__/names.*\.pyc'", imported)
 
 
-def test_a_cell_reuses_its_leaders_layers_while_another_base_is_still_building(project, engine):
-    project.wheel("app", "1")
+def new_bases(engine):
+    """BuildKit loses its cache only on a base that it is building on for the first time."""
     for on in "12":
         engine.derive(f"rig/never-built-on:{on}", files={"/marker": os.urandom(8).hex()})
-    keys = {"axes": {"on": ["1", "2"], "n": ["1", "2"]}, "base": "rig/never-built-on:{{ on }}", "packages": ["app"]}
-    keys["labels"] = {"n": "{{ n }}"}
-    project.matrix(**keys)
+    return "rig/never-built-on:{{ on }}"
+
+
+def test_a_cell_reuses_its_leaders_layers_while_another_base_is_still_building(project, engine):
+    project.wheel("app", "1")
+    keys = {"axes": {"on": ["1", "2"], "n": ["1", "2"]}, "base": new_bases(engine), "labels": {"n": "{{ n }}"}}
+    project.matrix(**keys, packages=["app"])
     project("lock")
     # All cells unpack on one of the bases. The slow leader is that of the other, and so holds both.
     other = max("12", key=lambda on: project.lock(f"n1-on{on}")["foundation"]["base"]["content"])
-    project.matrix(**keys, overrides=[{"when": {"on": other, "n": "1"}, "post_install": ["sleep 4"]}])
+    slow = {"when": {"on": other, "n": "1"}, "post_install": ["sleep 4"]}
+    project.matrix(**keys, packages=["app"], overrides=[slow])
     cells = project("render", "--no-test")["cells"]
-    assert sorted(cell["name"] for cell in cells if ran(cell, "make_environment")) == ["n1-on1", "n1-on2"]
+    assert [cell["name"] for cell in cells if ran(cell, "make_environment")] == ["n1-on1", "n1-on2"]
+
+
+def test_a_leader_reuses_an_earlier_ones_wheel_while_another_is_still_building(project, engine):
+    for version in "12":
+        project.wheel("heavy", version, files={"heavy/data": os.urandom(5 << 20)})
+    slow = {"when": {"on": "1", "v": "2"}, "post_install": ["sleep 4"]}
+    axes = {"on": ["1", "2"], "v": ["1", "2"]}
+    project.matrix(axes=axes, base=new_bases(engine), packages=["heavy=={{ v }}"], overrides=[slow])
+    cells = project("render", "--no-test", "--jobs=2")["cells"]
+    assert [cell["name"] for cell in cells if ran(cell, "install_wheels")] == ["on1-v1", "on1-v2"]
 
 
 def test_a_render_records_the_files_that_the_image_has_where_wheels_say_otherwise(project):
