@@ -9,7 +9,7 @@ from envbuild.engine import containers
 from envbuild.engine.client import Engine
 from envbuild.engine.containers import Access, Job
 from envbuild.errors import BadInput
-from envbuild.model.stack import RunOptions
+from envbuild.model.proving import RunOptions
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from envbuild.documents.text import read_text
 from envbuild.model.cell import Spec
 from envbuild.model.manifest import CheckDefinition, Inventory, Pins
 from envbuild.model.names import package_name
-from envbuild.model.stack import Framework, Stack
+from envbuild.model.proving import Framework
+from envbuild.model.stack import Stack
 
 _TIMEOUT = 180.0
 _FRAMEWORK_CHECKS = ("import", "matmul", "train-step")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from envbuild.checks.readers import diagnose, read_devices
 from envbuild.checks.steps import PlanResult, Step, StepResult
 from envbuild.model.evidence import Host, Status
-from envbuild.model.stack import DeviceReader, KnownError
+from envbuild.model.proving import DeviceReader, KnownError
 
 _TIMEOUT = 60
 _NOT_FOUND = 127

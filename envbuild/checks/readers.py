@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from envbuild.model.evidence import Host
-from envbuild.model.stack import DeviceReader, KnownError, VersionReader
+from envbuild.model.proving import DeviceReader, KnownError, VersionReader
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 

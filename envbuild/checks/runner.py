@@ -18,7 +18,7 @@ from envbuild.engine.containers import Access
 from envbuild.model.document import now
 from envbuild.model.evidence import Evidence, Host, Result
 from envbuild.model.manifest import CheckDefinition, Manifest
-from envbuild.model.stack import KnownError
+from envbuild.model.proving import KnownError
 
 _KEPT_OUTPUT = 8000
 

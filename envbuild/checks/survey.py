@@ -16,7 +16,7 @@ from envbuild.errors import Refused, Unavailable
 from envbuild.model import versions
 from envbuild.model.manifest import Inventory
 from envbuild.model.names import package_name
-from envbuild.model.stack import Toolchain
+from envbuild.model.proving import Toolchain
 
 _TIMEOUT = 900
 _ANSWER, _END = "envbuild-answer:", "envbuild-end-of-step"

@@ -1,5 +1,6 @@
 """The entry point, and the one place where errors become output and exit codes."""
 
+import copy
 import gc
 import io
 import os
@@ -28,9 +29,20 @@ def _interrupt(*_: object) -> None:
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
+def _app_for(arguments: list[str]) -> typer.Typer:
+    """With only the command that is named: typer would first inspect the options of them all."""
+    narrowed = copy.copy(app)
+    narrowed.registered_commands = [
+        command
+        for command in app.registered_commands
+        if command.callback and [command.name or command.callback.__name__] == arguments[:1]
+    ]
+    return narrowed if narrowed.registered_commands else app
+
+
 def _dispatch(arguments: list[str]) -> Reply:
     try:
-        answer = app(arguments, prog_name="envbuild", standalone_mode=False)
+        answer = _app_for(arguments)(arguments, prog_name="envbuild", standalone_mode=False)
     except typer.TyperException as error:
         message = getattr(error, "format_message", error.__str__)()
         if not arguments:

@@ -11,6 +11,7 @@ import docker
 import docker.errors
 import requests
 import urllib3
+from docker.constants import MINIMUM_DOCKER_API_VERSION
 
 from envbuild.engine.endpoint import connect
 from envbuild.errors import EnvbuildError, Refused, Unavailable, disk_full
@@ -34,6 +35,12 @@ class EngineRefusal(Unavailable):
     """The engine answered, with an error."""
 
 
+def _api_version(options: dict[str, Any]) -> str:
+    """From a ping. The SDK's own way has the engine start each of its helper programs, to ask their versions too."""
+    with docker.APIClient(**options, version=MINIMUM_DOCKER_API_VERSION) as client:
+        return str(client.get(f"{client.base_url}/_ping", timeout=3600).headers.get("Api-Version", "auto"))
+
+
 class Engine:
     def __init__(self, name: str | None = None) -> None:
         """`name` is a URL or a context; without it, the engine that the docker CLI would use."""
@@ -44,7 +51,7 @@ class Engine:
         self.endpoint = name or "the default Docker engine"
         with self.talking():
             self.endpoint, options = connect(self.env)
-            self.api = docker.APIClient(**options, version="auto", timeout=3600, max_pool_size=32)
+            self.api = docker.APIClient(**options, version=_api_version(options), timeout=3600, max_pool_size=32)
 
     @contextmanager
     def talking(self) -> Iterator[None]:

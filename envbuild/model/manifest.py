@@ -8,7 +8,7 @@ from envbuild.model import fields
 from envbuild.model.document import Document, Format, Sha256, digest_of, parse_stored
 from envbuild.model.lock import LockedBase, Token
 from envbuild.model.names import permanent_tag
-from envbuild.model.stack import Framework, Kernel, KnownError, RunOptions, Toolchain
+from envbuild.model.proving import Framework, Kernel, KnownError, RunOptions, Toolchain
 
 _RUN_CONFIGURATION = (
     *("Cmd", "Entrypoint", "Env", "ExposedPorts", "Healthcheck", "Labels"),

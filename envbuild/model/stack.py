@@ -1,13 +1,12 @@
 """The stack file: what is known of one vendor."""
 
-from typing import Literal
-
 from pydantic import Field
 
 from envbuild.model import fields
 from envbuild.model.document import Format, Many
-from envbuild.model.fields import AxisName, Command, ImagePath, Line, Pattern, When, Word, Written
+from envbuild.model.fields import AxisName, Line, When, Word, Written
 from envbuild.model.matrix import Rule
+from envbuild.model.proving import Framework, Kernel, KnownError, RunOptions, Toolchain
 from envbuild.model.settings import StackSettings
 
 
@@ -27,74 +26,6 @@ class Recipe(StackOverride):
     """One way to get a base that holds the SDK."""
 
     name: Word
-
-
-class PlainDevices(Written):
-    """How a container reaches the cards on an engine that has none of the stack's runtimes."""
-
-    gpus: bool = Field(False, description="Docker's --gpus")
-    nodes: Many[ImagePath] = Field([], description="Device nodes beside the cards' own")
-    mounts: Many[ImagePath] = Field([], description="Paths of the engine's host, mounted read-only where they exist")
-
-
-class DeviceReader(Written):
-    """Reads driver and cards from the vendor's tool."""
-
-    run: Many[Command] = Field(description="Tried in order, until one names a card")
-    driver: Many[Pattern] = Field(description="The first group of the first match is the version")
-    devices: Many[Pattern] = Field(description="The first pattern that matches gives one name per match")
-    no_devices: Pattern | None = Field(None, description="The tool works, and finds no card")
-    models: dict[Pattern, Word] = Field({}, description="A card's name to the device axis's value")
-
-
-class RunOptions(Written):
-    runtimes: Many[Word] = Field([], description="The first that the engine has is used")
-    select: fields.Variable | None = Field(None, description="The variable that tells the runtime which cards")
-    card_node: ImagePath | None = Field(None, description="A card's node, less its number, where `all` is unknown")
-    env: dict[fields.Variable, fields.Text] = {}
-    shm_size: Word | None = None
-    exclusive: bool = Field(False, description="true: a card serves one container at a time")
-    without_runtime: PlainDevices | None = None
-    reader: DeviceReader | None = None
-
-
-class VersionReader(Written):
-    run: Command
-    pattern: Pattern
-
-
-class Toolchain(Written):
-    axis: AxisName = Field(description="The axis that the SDK's version must match")
-    run: Command | None = Field(None, description="Proves that the compiler starts")
-    expect: Pattern | None = None
-    version: Many[VersionReader] = Field(description="Tried in order")
-
-
-class Kernel(Written):
-    """A program that prints `sum=N`, the sum of 2i + 1 for i below its argument, computed on the card."""
-
-    file: Word
-    source: str
-    build: Command = Field(description="Makes ./kernel")
-
-
-class Framework(Written):
-    probe: Literal["torch", "mindspore"]
-    axes: Many[AxisName] = Field([], description="A cell with any of these axes uses this framework")
-    always: bool = Field(False, description="true: so does a cell that names no framework")
-    device: Word
-    imports: Many[Word] = Field([], description="Modules that bring the device")
-    backend: Word | None = Field(None, description="For collectives")
-    tf32_switches: Many[Word] = Field([], description="Parts of torch.backends with an allow_tf32, beside matmul's")
-    tolerance: float = Field(1e-4, gt=0, lt=0.03, description="Largest error of matmul, relative to the largest value")
-
-
-class KnownError(Written):
-    pattern: Pattern
-    cause: Line
-    remedy: Line
-    status: Literal["failed", "not-run"] = Field("failed", description="not-run: the host is at fault, not the image")
-    wrapper: bool = Field(False, description="true: it hides other errors, so it counts only when alone")
 
 
 class Stack(Written):

@@ -20,8 +20,8 @@ from envbuild.model.acceptance import Group, Judgement, Round, is_too_noisy, jud
 from envbuild.model.document import now
 from envbuild.model.evidence import Evidence, Host, Result, Status
 from envbuild.model.manifest import Manifest
+from envbuild.model.proving import Framework
 from envbuild.model.settings import ACCEPT_CHECK
-from envbuild.model.stack import Framework
 from envbuild.workflows import testing
 from envbuild.workflows.acceptance_sheet import Sheet, write_sheet
 from envbuild.workflows.custody import ensure_image

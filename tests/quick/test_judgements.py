@@ -12,7 +12,7 @@ from envbuild.model.acceptance import Group, Round, is_too_noisy, judge_upgrade
 from envbuild.model.evidence import Evidence, Host, Result, objections
 from envbuild.model.lock import LockedWheel
 from envbuild.model.manifest import Annotations, CheckDefinition, Inventory, Manifest
-from envbuild.model.stack import RunOptions
+from envbuild.model.proving import RunOptions
 
 MANIFEST = Manifest(
     name="train",
