@@ -68,7 +68,6 @@ def run_steps(
     access: Access,
     *,
     entrypoint: bool = False,
-    user: str | None = None,
     patience: float = 0,
     on_result: Callable[[Container, StepResult], None] | None = None,
 ) -> PlanResult:
@@ -94,7 +93,6 @@ def run_steps(
         access=access,
         files={**probe_files(), f"{FOLDER}/plan.json": plan},
         through_entrypoint=entrypoint,
-        user=user,
         sign_of_life=(token, _ENTRYPOINT_PATIENCE) if entrypoint else None,
         on_output=on_output if on_result else None,
     )

@@ -18,11 +18,13 @@ class WheelLayer:
     stage: str
     wheels: list[LockedWheel]
     heavy: bool
+    # The stage of a second layer, where the bytecode is not in this one.
+    bytecode_stage: str | None = None
 
-    @property
-    def bytecode_stage(self) -> str | None:
-        """The stage of a second layer, where the bytecode is not in this one."""
-        return f"bytecode-{self.wheels[0].name}" if self.heavy and self.wheels[0].size >= HUGE_BYTES else None
+
+def _own_layer(wheel: LockedWheel) -> WheelLayer:
+    bytecode_stage = f"bytecode-{wheel.name}" if wheel.size >= HUGE_BYTES else None
+    return WheelLayer(f"wheel-{wheel.name}", [wheel], True, bytecode_stage)
 
 
 def plan_layers(wheels: Sequence[LockedWheel]) -> list[WheelLayer]:
@@ -36,11 +38,11 @@ def plan_layers(wheels: Sequence[LockedWheel]) -> list[WheelLayer]:
         new = set(needs.get(unvisited.pop(), ())) - steady
         steady |= new
         unvisited += new
-    counts = accumulate(2 if wheel.size >= HUGE_BYTES else 1 for wheel in heavy)
+    counts = accumulate(2 if _own_layer(wheel).bytecode_stage else 1 for wheel in heavy)
     alone = [wheel for wheel, count in zip(heavy, counts, strict=True) if count <= MOST_HEAVY_LAYERS]
     shared = sorted((wheel for wheel in wheels if wheel not in alone), key=lambda wheel: wheel.name)
     layers = [
-        *(WheelLayer(f"wheel-{wheel.name}", [wheel], True) for wheel in alone),
+        *map(_own_layer, alone),
         WheelLayer("support", [wheel for wheel in shared if wheel.name in steady], False),
         WheelLayer("packages", [wheel for wheel in shared if wheel.name not in steady], False),
     ]

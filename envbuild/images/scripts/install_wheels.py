@@ -111,10 +111,11 @@ def rewrite_record(path: str, sizes: dict[str, int], commands: list[str]) -> Non
         rows = [(destination(row[0]), row[1:]) for row in csv.reader(record) if row]
         record.seek(0)
         record.truncate()
+        writer = csv.writer(record)
         for file, claim in rows + [(command, []) for command in commands]:
             holds = claim[1:] == [str(sizes.get(file))]
             name = file[len(SITE) + 1 :] if file.startswith(SITE + "/") else os.path.relpath(file, SITE)
-            csv.writer(record).writerow([name, *(claim if holds else ["", ""])])
+            writer.writerow([name, *(claim if holds else ["", ""])])
 
 
 def install(path: str, root: str, pool: ThreadPoolExecutor) -> list[str]:
