@@ -128,4 +128,7 @@ def _essence(output: str) -> str:
     """BuildKit repeats the failed step and its last output between two rules."""
     parts = output.split("\n------\n")
     lines = (parts[1] if len(parts) > 2 else output).strip().splitlines()
+    if len(lines) == 1 and len(parts) > 2:
+        # A COPY prints nothing, so only the closing line says why it failed.
+        lines += parts[-1].strip().splitlines()[-1:]
     return "\n".join(f"  {line[:300]}" for line in lines[-12:])

@@ -13,6 +13,7 @@ from envbuild.model.names import slug
 from envbuild.store import Store
 
 SCRIPTS = Path(__file__).parent / "scripts"
+_PLACEHOLDER = Path(__file__).with_name("placeholder.txt")
 _KINDS = ("archives", "debs", "files", "scripts", "wheels")
 
 
@@ -32,10 +33,17 @@ class Context:
         return folder
 
     def scripts(self) -> str:
-        wanted = [SCRIPTS / name for name in ("add_bytecode.py", "install_wheels.py", "make_environment.py")]
+        wanted = [SCRIPTS / name for name in ("compile_wheels.py", "install_wheels.py", "make_environment.py")]
         folder = f"scripts/{digest_of([files.sha256_of(script) for script in wanted])[:16]}"
         self._copied |= {f"{folder}/{script.name}": script for script in wanted}
         return folder
+
+    def placeholders(self) -> list[str]:
+        """For the files of /etc that an engine mounts into every container."""
+        folder = f"files/{files.sha256_of(_PLACEHOLDER)[:16]}"
+        paths = [f"{folder}/{name}" for name in ("hosts", "resolv.conf")]
+        self._copied |= dict.fromkeys(paths, _PLACEHOLDER)
+        return paths
 
     def copied(self, source: Path) -> str:
         """A file or folder of the user's."""

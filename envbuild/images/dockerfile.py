@@ -74,14 +74,15 @@ def render_foundation(spec: Spec, foundation: Foundation, store: Store) -> Rende
 
 
 def render_cell(spec: Spec, locked: LockedCell, store: Store) -> Rendered:
-    context = Context(store)
+    context, layers = Context(store), plan_layers(locked.wheels)
     text = render(
         "cell.Dockerfile.j2",
         **_foundation_values(spec, locked.foundation, context),
         spec=spec,
         python=locked.python,
         scripts=context.scripts(),
-        layers=[(layer, context.locked("wheels", layer.wheels)) for layer in plan_layers(locked.wheels)],
+        layers=[(layer, context.locked("wheels", layer.wheels)) for layer in layers],
+        placeholders=context.placeholders() if any(layer.in_place for layer in layers) else [],
         copies=[
             (context.copied(spec.path(source)), copy_target(source, target, spec))
             for source, target in sorted(spec.settings.files.items(), key=lambda item: item[::-1])

@@ -7,7 +7,7 @@ from itertools import accumulate
 from envbuild.model.lock import LockedWheel
 
 HEAVY_BYTES = 4 << 20
-# From here on, the engine takes seconds to hash and copy a wheel's files, and its bytecode is compiled meanwhile.
+# From here on, unpacking a wheel again on each base is quicker than for the engine to hash and copy its files.
 HUGE_BYTES = 64 << 20
 # Docker allows about 125 layers, and vendors' bases use up to 60.
 MOST_HEAVY_LAYERS = 24
@@ -18,13 +18,13 @@ class WheelLayer:
     stage: str
     wheels: list[LockedWheel]
     heavy: bool
-    # The stage of a second layer, where the bytecode is not in this one.
-    bytecode_stage: str | None = None
+    # The files are unpacked into the image itself. The stage makes only their bytecode, for a second layer.
+    in_place: bool = False
 
 
 def _own_layer(wheel: LockedWheel) -> WheelLayer:
-    bytecode_stage = f"bytecode-{wheel.name}" if wheel.size >= HUGE_BYTES else None
-    return WheelLayer(f"wheel-{wheel.name}", [wheel], True, bytecode_stage)
+    in_place = wheel.size >= HUGE_BYTES
+    return WheelLayer(f"{'bytecode' if in_place else 'wheel'}-{wheel.name}", [wheel], True, in_place)
 
 
 def plan_layers(wheels: Sequence[LockedWheel]) -> list[WheelLayer]:
@@ -38,7 +38,7 @@ def plan_layers(wheels: Sequence[LockedWheel]) -> list[WheelLayer]:
         new = set(needs.get(unvisited.pop(), ())) - steady
         steady |= new
         unvisited += new
-    counts = accumulate(2 if _own_layer(wheel).bytecode_stage else 1 for wheel in heavy)
+    counts = accumulate(2 if _own_layer(wheel).in_place else 1 for wheel in heavy)
     alone = [wheel for wheel, count in zip(heavy, counts, strict=True) if count <= MOST_HEAVY_LAYERS]
     shared = sorted((wheel for wheel in wheels if wheel not in alone), key=lambda wheel: wheel.name)
     layers = [

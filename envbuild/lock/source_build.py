@@ -109,7 +109,7 @@ class SourceBuilder:
         )
         script = f"""set -e
             {exports}
-            {self.python} -B {_WORK}/make_environment.py /
+            {self.python} -B {_WORK}/make_environment.py
             {self.python} -BS {_WORK}/install_wheels.py / {_WORK}/wheels {wheels}
             export PATH={ENVIRONMENT}/bin:$PATH
             {project.unpack}

@@ -3,12 +3,15 @@
 import json
 import os
 import re
+import tempfile
 import zipfile
 from pathlib import Path
 
 import pytest
 
+from envbuild.images.layers import HEAVY_BYTES, HUGE_BYTES
 from tests.rig import packages
+from tests.rig.engine import SMALL
 
 
 def ran(cell, script):
@@ -16,21 +19,66 @@ def ran(cell, script):
     return bool(re.search(rf"^#(\d+) .*{script}.*\n(?:.*\n)*?#\1 DONE", Path(cell["log"]).read_text(), re.MULTILINE))
 
 
-@pytest.mark.parametrize(("megabytes", "layers"), [(5, 2), (65, 3)])
-def test_a_heavy_wheel_has_the_same_layers_on_every_base_and_in_every_rebuild(project, engine, megabytes, layers):
-    files = {"heavy/inner/names.py": "NAMES = {'a', 'b', 'c'}", "heavy/data": os.urandom(megabytes << 20)}
-    project.wheel("heavy", "1", files=files)
+def built_again(engine, cell, tag="rig/again:1"):
+    engine.docker("build", "--no-cache", "--network=none", "-t", tag, "-f", cell["dockerfile"], cell["context"])
+    return tag
+
+
+def unlike_bases(engine):
+    """The first lacks all that a RUN mounts on. The others have what could leave a trace in its layer."""
+    engine.with_base(SMALL)
+    untidy = {"/etc/hosts": "10.0.0.1 old", "/usr/bin/noisy": '#!/bin/sh\necho $$ >> /tmp/log\nexec /bin/sh "$@"'}
+    engine.derive(
+        "rig/small:2", "RUN true", 'SHELL ["/usr/bin/noisy", "-c"]', "WORKDIR /work", "USER 1000", files=untidy
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        os.mkdir(f"{folder}/etc")
+        os.symlink("../run/systemd/resolve/stub-resolv.conf", f"{folder}/etc/resolv.conf")
+        Path(folder, "Dockerfile").write_text(f"FROM {SMALL}\nCOPY etc /etc")
+        engine.docker("build", "-t", "rig/small:3", folder)
+    return {"axes": {"on": ["1", "2", "3"]}, "base": "rig/small:{{ on }}"}
+
+
+@pytest.mark.parametrize("kind", ["engine", "engine26"])
+@pytest.mark.parametrize(("size", "before", "layers"), [(HEAVY_BYTES, 1, 2), (HUGE_BYTES, 2, 3)])
+def test_a_heavy_wheel_has_the_same_layers_on_every_base_and_in_every_rebuild(
+    new_project, request, kind, size, before, layers
+):
+    engine = request.getfixturevalue(kind)
+    project = new_project(engine)
+    files = {"heavy/inner/names.py": "NAMES = {'a', 'b', 'c'}", "heavy/data": os.urandom(size)}
+    project.wheel("heavy", "1", files=files, entry_points="[console_scripts]\nheavy = heavy:main")
     project.wheel("light", "1")
-    engine.derive("rig/small:2", files={"/marker": "2"})
-    project.matrix(axes={"on": ["1", "2"]}, base="rig/small:{{ on }}", packages=["heavy", "light"])
-    one, two = project("render", "--jobs=1")["cells"]
-    assert [ran(cell, "install_wheels") for cell in (one, two)] == [True, False]
-    engine.docker("build", "--no-cache", "--network=none", "-t", "rig/again:1", "-f", one["dockerfile"], one["context"])
-    own = engine.layers(one["image"])[len(engine.layers("rig/small:1")) + 2 :]
-    assert len(own) == layers
-    assert engine.layers(two["image"])[-layers:] == engine.layers("rig/again:1")[-layers:] == own
-    imported = engine.run(two["image"], "sh", "-c", "python -Bvc 'import heavy.inner.names' 2>&1")
+    project.matrix(**unlike_bases(engine), packages=["heavy", "light"])
+    one, *others = cells = project("render", "--jobs=1")["cells"]
+    assert [ran(cell, "_wheels.py /out/root") for cell in cells] == [True, False, False]
+    own = engine.layers(one["image"])[-layers:]
+    assert len(engine.layers(one["image"])) == len(engine.layers(SMALL)) + before + layers
+    images = [built_again(engine, one), *(cell["image"] for cell in others)]
+    assert [engine.layers(image)[-layers:] for image in images] == [own] * 3
+    imported = engine.run(others[0]["image"], "sh", "-c", "python -Bvc 'import heavy.inner.names' 2>&1")
     assert re.search(r"code object from '/envbuild/.*/heavy/inner/__pycache__/names.*\.pyc'", imported)
+
+
+def test_a_wheel_unpacked_in_place_neither_copies_nor_writes_through_what_is_there(project, engine):
+    project.wheel("first", "1", files={"first/data": bytes(HUGE_BYTES + 9999), "first/bad.py": "print 'Python 2'"})
+    shadow = {"second-1.data/scripts/python3": "#!/bin/sh\necho from the wheel"}
+    project.wheel("second", "1", files={"second/data": bytes(HUGE_BYTES), **shadow})
+    project.matrix(packages=["first", "second"])
+    cell = project.cell()
+    image = cell["image"]
+    assert engine.layers(built_again(engine, cell))[-4:] == engine.layers(image)[-4:]
+    sizes = engine.docker("history", "--human=false", "--format={{.Size}}", image).split()
+    assert [int(size) // HUGE_BYTES for size in sizes if int(size) >= HUGE_BYTES] == [1, 1]
+    assert engine.run(image, "/envbuild/bin/python3") == "from the wheel"
+    assert engine.run(image, "/usr/bin/python3", "-c", "print(6 * 7)") == "42"
+
+
+def test_a_wheels_lib64_is_the_environments_lib(project, engine):
+    project.wheel("native", "1", files={"native-1.data/data/lib64/libnative.so": "code"})
+    project.matrix(packages=["native"])
+    paths = ["/envbuild/lib/libnative.so", "/envbuild/lib64/libnative.so"]
+    assert engine.run(project.cell()["image"], "cat", *paths) == "codecode"
 
 
 def new_bases(engine):

@@ -211,6 +211,12 @@ def test_own_checks_pass_on_output_and_each_has_a_deadline(project):
     assert "Did you mean 'right'" in project.error("test", "default", "--check", "rihgt", code=2)
 
 
+def test_a_failed_copy_says_why(project):
+    project.write("settings/a", "")
+    project.matrix(files={"settings": "/etc/passwd/settings"})
+    assert "not a directory" in project.cell("--no-test", code=1)["error"]["message"]
+
+
 def test_testinfra_checks_run_only_when_allowed_and_travel_with_the_manifest(project):
     marker = project.folder / "ran"
     project.write(

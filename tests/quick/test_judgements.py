@@ -120,8 +120,8 @@ def test_many_heavy_wheels_stay_under_the_layer_limit_and_small_ones_go_last():
 
     wheels = [*(wheel(f"big{n}", (5 + n) << 20, ["helper"]) for n in range(200)), wheel("helper", 1), wheel("app", 1)]
     layers = plan_layers(wheels)
-    stages = [stage for layer in layers for stage in (layer.stage, layer.bytecode_stage) if stage]
-    assert (len(stages), stages[:2], layers[-1].wheels) == (26, ["wheel-big199", "bytecode-big199"], wheels[-1:])
+    count = sum(2 if layer.in_place else 1 for layer in layers)
+    assert (count, layers[0].stage, layers[-1].wheels) == (26, "bytecode-big199", wheels[-1:])
     assert sorted(one.name for layer in layers for one in layer.wheels) == sorted(one.name for one in wheels)
 
 

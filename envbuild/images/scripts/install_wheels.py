@@ -17,6 +17,7 @@ import subprocess
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from typing import BinaryIO
 
 PREFIX = "/envbuild"
 VERSION = "python{}.{}".format(*sys.version_info)
@@ -37,9 +38,11 @@ COMPILER = """
 import gc, importlib.util, py_compile, sys
 gc.disable()
 for path in sys.stdin.read().split("\\0"):
+    compiled = importlib.util.cache_from_source(path)
     try:
-        py_compile.compile(sys.argv[1] + path, sys.argv[2] + importlib.util.cache_from_source(path), path, doraise=True,
+        py_compile.compile(sys.argv[1] + path, sys.argv[2] + compiled, path, doraise=True,
                            invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+        print(compiled, end="\\0")
     except py_compile.PyCompileError:
         pass
 """
@@ -63,7 +66,8 @@ def destination(name: str) -> str:
     path = os.path.normpath(os.path.join(folder, name))
     if not path.startswith(PREFIX + "/"):
         sys.exit(f"a wheel holds the path {name}, which leads out of {PREFIX}")
-    return path
+    # lib64 is a link, which COPY cannot write through.
+    return path.replace("/lib64/", "/lib/", 1) if path.startswith(PREFIX + "/lib64/") else path
 
 
 @functools.lru_cache(maxsize=None)
@@ -71,11 +75,20 @@ def make_folder(path: str) -> None:
     os.makedirs(path, exist_ok=True)
 
 
+def create(path: str) -> BinaryIO:
+    """What is there already is replaced, and never written through: it may be a link to one of the base's files."""
+    make_folder(os.path.dirname(path))
+    try:
+        return open(path, "xb")
+    except FileExistsError:
+        os.unlink(path)
+        return open(path, "wb")
+
+
 def extract(wheel: zipfile.ZipFile, entry: zipfile.ZipInfo, root: str) -> str:
     path = destination(entry.filename)
     is_script = os.path.dirname(path) == SCHEME["scripts"]
-    make_folder(os.path.dirname(root + path))
-    with wheel.open(entry) as source, open(root + path, "wb") as target:
+    with wheel.open(entry) as source, create(root + path) as target:
         if is_script:
             first = source.readline(4096)
             target.write(SHEBANG.encode() + b"\n" if first.startswith(b"#!python") else first)
@@ -97,10 +110,9 @@ def write_commands(root: str, info: str) -> list[str]:
         for name, target in parser.items(section):
             module, _, function = (part.strip() for part in target.partition("[")[0].partition(":"))
             written.append(f"{SCHEME['scripts']}/{os.path.basename(name)}")
-            os.makedirs(root + SCHEME["scripts"], exist_ok=True)
-            with open(root + written[-1], "w", encoding="utf-8") as script:
-                script.write(f"{SHEBANG}\nimport sys\nfrom {module} import {function.partition('.')[0]}\n")
-                script.write(f"if __name__ == '__main__':\n    sys.exit({function}())\n")
+            with create(root + written[-1]) as script:
+                script.write(f"{SHEBANG}\nimport sys\nfrom {module} import {function.partition('.')[0]}\n".encode())
+                script.write(f"if __name__ == '__main__':\n    sys.exit({function}())\n".encode())
             os.chmod(root + written[-1], 0o755)
     return written
 
@@ -127,24 +139,31 @@ def install(path: str, root: str, pool: ThreadPoolExecutor) -> list[str]:
     tops = (entry.filename.partition("/")[0] for entry in entries)
     info = f"{SITE}/{next(top for top in tops if top.endswith('.dist-info'))}"
     sizes = {file: entries[index].file_size for index, file in enumerate(installed)}
-    rewrite_record(f"{root}{info}/RECORD", sizes, write_commands(root, info))
-    return installed
+    commands = write_commands(root, info)
+    rewrite_record(f"{root}{info}/RECORD", sizes, commands)
+    return installed + commands
 
 
-def compile_all(paths: list[str], root: str, target: str) -> None:
-    """Compiles the modules among these files of `root`, to the same places under `target`."""
+def compile_all(paths: list[str], root: str, target: str) -> list[str]:
+    """Compiles the modules among these files of `root`, to the same places under `target`. Returns what it wrote."""
     sources = sorted({path for path in paths if path.endswith(".py") and path.startswith(SITE)})
     batches = ["\0".join(sources[start : start + BATCH]).encode() for start in range(0, len(sources), BATCH)]
     env = {"PYTHONHASHSEED": "0", "LC_ALL": "C.UTF-8", "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
     command = [sys.executable, "-BS", "-Wignore", "-c", COMPILER, root, target]
     with ThreadPoolExecutor(WORKERS) as pool:
-        list(pool.map(lambda batch: subprocess.run(command, input=batch, env=env, cwd="/", check=True), batches))
+        lists = pool.map(lambda batch: subprocess.check_output(command, input=batch, env=env, cwd="/"), batches)
+    return b"".join(lists).decode().split("\0")[:-1]
 
 
-def fix_times(top: str) -> None:
-    for folder, _, names in os.walk(top):
-        for path in (*(os.path.join(folder, name) for name in names), folder):
-            os.utime(path, (FIXED_TIME, FIXED_TIME), follow_symlinks=False)
+def fix_times(root: str, paths: list[str]) -> None:
+    """Of these files and their folders alone: to touch an earlier layer's file would copy it into this one."""
+    level = set(paths)
+    done = {"/"}
+    while level:
+        for path in level:
+            os.utime(root + path, (FIXED_TIME, FIXED_TIME), follow_symlinks=False)
+        done |= level
+        level = set(map(os.path.dirname, level)) - done
 
 
 def main(root: str, folder: str, *wheels: str, bytecode: bool) -> None:
@@ -159,8 +178,8 @@ def main(root: str, folder: str, *wheels: str, bytecode: bool) -> None:
             finally:
                 verified.result()
     if bytecode:
-        compile_all(installed, root, root)
-    fix_times(root + PREFIX)
+        installed += compile_all(installed, root, root)
+    fix_times(root, installed)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,4 @@
-"""Makes ROOT/envbuild: a virtual environment that also sees the packages of the Python that runs this.
-
-usage: make_environment.py ROOT
-"""
+"""Makes /envbuild: a virtual environment that also sees the packages of the Python that runs this."""
 
 from __future__ import annotations
 
@@ -10,7 +7,7 @@ import site
 import sys
 import sysconfig
 
-from install_wheels import PREFIX, SHEBANG, SITE, VERSION, fix_times  # type: ignore[import-not-found]
+from install_wheels import PREFIX, SHEBANG, SITE, VERSION  # type: ignore[import-not-found]
 
 
 def write(path: str, text: str, mode: int = 0o644) -> None:
@@ -37,27 +34,25 @@ def python_commands() -> dict[str, str]:
     return found
 
 
-def main(root: str) -> None:
+def main() -> None:
     os.umask(0o022)
-    root = root.rstrip("/")
     if sys.prefix == PREFIX:
         sys.exit(f"the base's Python already lives in {PREFIX}; start from that image's own base")
     for name, body in python_commands().items():
-        write(f"{root}{PREFIX}/bin/{name}", f"{SHEBANG}\n{body}", 0o755)
+        write(f"{PREFIX}/bin/{name}", f"{SHEBANG}\n{body}", 0o755)
     interpreter = os.path.realpath(sys.executable)
     settings = f"home = {os.path.dirname(interpreter)}\ninclude-system-site-packages = false\n"
-    write(f"{root}{PREFIX}/pyvenv.cfg", settings + "version = {}.{}.{}\n".format(*sys.version_info))
+    write(f"{PREFIX}/pyvenv.cfg", settings + "version = {}.{}.{}\n".format(*sys.version_info))
     # --system-site-packages would not see a base whose Python is itself a virtual environment.
     folders = [folder for folder in site.getsitepackages() if os.path.isdir(folder)]
-    write(f"{root}{SITE}/zz-envbuild-base.pth", "".join(f"import site; site.addsitedir({f!r})\n" for f in folders))
+    write(f"{SITE}/zz-envbuild-base.pth", "".join(f"import site; site.addsitedir({f!r})\n" for f in folders))
     # A login shell resets PATH.
-    write(f"{root}{PREFIX}/profile.sh", f'export PATH="{PREFIX}/bin:${{PATH#{PREFIX}/bin:}}"\n')
-    os.makedirs(f"{root}{PREFIX}/bin", exist_ok=True)
+    write("/etc/profile.d/zz-envbuild.sh", f'export PATH="{PREFIX}/bin:${{PATH#{PREFIX}/bin:}}"\n')
+    os.makedirs(f"{PREFIX}/bin", exist_ok=True)
     for name in ("python", "python3", VERSION):
-        os.symlink(interpreter, f"{root}{PREFIX}/bin/{name}")
-    os.symlink("lib", f"{root}{PREFIX}/lib64")
-    fix_times(root + PREFIX)
+        os.symlink(interpreter, f"{PREFIX}/bin/{name}")
+    os.symlink("lib", f"{PREFIX}/lib64")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()
