@@ -64,8 +64,7 @@ def _dispatch(arguments: list[str]) -> Reply:
 
 
 def main() -> NoReturn:
-    # Most of a short command is imports, during which looking for cycles and for plugins is wasted.
-    gc.set_threshold(200_000)
+    # Looking for plugins reads every installed package's metadata.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     for number in _SIGNALS:
         # Under nohup, a hang-up is to be ignored.
@@ -81,6 +80,6 @@ def main() -> NoReturn:
         console.close()
     with suppress(BrokenPipeError):
         show(reply, console.warnings, as_json="--json" in arguments and arguments[0] != "run")
-    # Nor is there anything to collect at exit.
+    # Nothing is worth collecting at exit.
     gc.freeze()
     sys.exit(reply.error.exit_code if reply.error else 0)

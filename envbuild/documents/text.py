@@ -16,10 +16,11 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8"),
 )
-_CHINESE = re.compile("[\u4e00-\u9fff]")
+# Left as text: wide ranges take milliseconds to compile, and most commands read no file.
+_CHINESE = "[\u4e00-\u9fff]"
 # Two bytes of GB18030 can be valid UTF-8 for these letters and signs, which no such file is written in.
-_MISREAD_GB18030 = re.compile("[\u0100-\u07ff][\u0080-\u07ff]|[\u0080-\u07ff][\u0100-\u07ff]")
-_REAL_WORDS = re.compile("[\u0370-\u052f]{3}|[a-zA-Z][\u00c0-\u017f]{2}")
+_MISREAD_GB18030 = "[\u0100-\u07ff][\u0080-\u07ff]|[\u0080-\u07ff][\u0100-\u07ff]"
+_REAL_WORDS = "[\u0370-\u052f]{3}|[a-zA-Z][\u00c0-\u017f]{2}"
 
 
 def read_text(path: Path, most_bytes: int = MOST_BYTES) -> str:
@@ -57,7 +58,7 @@ def _decode(data: bytes) -> str:
         text = data.decode("utf-8")
     except UnicodeDecodeError:
         return data.decode("gb18030")
-    if _MISREAD_GB18030.search(text) and not _CHINESE.search(text) and not _REAL_WORDS.search(text):
+    if re.search(_MISREAD_GB18030, text) and not re.search(_CHINESE, text) and not re.search(_REAL_WORDS, text):
         # The common characters only: rare ones are likelier to be UTF-8 after all.
         other = data.decode("gb2312", errors="replace")
         if "\ufffd" not in other:

@@ -12,6 +12,8 @@ from envbuild.errors import BadInput, newer_format
 Item = TypeVar("Item")
 Stored = TypeVar("Stored", bound="Document")
 
+_RESTORE = "Restore it from version control, an export or a backup."
+
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Format = Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
 
@@ -53,15 +55,23 @@ def now() -> str:
 
 def parse_stored(kind: type[Stored], text: str | bytes, origin: str) -> Stored:
     """A record that envbuild wrote, or an error that says why it cannot be read."""
-    hint = "Restore it from version control, an export or a backup."
+    return validate_stored(kind, load_stored(text, origin), origin)
+
+
+def load_stored(text: str | bytes, origin: str) -> Any:
     try:
         data = json.loads(text)
-        if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > 1:
-            raise newer_format(origin, data["format"])
+    except (ValueError, RecursionError) as error:
+        raise BadInput("damaged-record", f"{origin} is not valid JSON: {error}.", _RESTORE) from None
+    if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > 1:
+        raise newer_format(origin, data["format"])
+    return data
+
+
+def validate_stored(kind: type[Stored], data: object, origin: str) -> Stored:
+    try:
         return kind.model_validate(data)
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"])) or "content"
-        raise BadInput("damaged-record", f"{origin} is damaged: {where}: {first['msg']}.", hint) from None
-    except (ValueError, RecursionError) as error:
-        raise BadInput("damaged-record", f"{origin} is not valid JSON: {error}.", hint) from None
+        raise BadInput("damaged-record", f"{origin} is damaged: {where}: {first['msg']}.", _RESTORE) from None

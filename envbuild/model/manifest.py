@@ -5,7 +5,7 @@ from typing import Any
 
 from envbuild.errors import BadInput
 from envbuild.model import fields
-from envbuild.model.document import Document, Format, Sha256, digest_of, parse_stored
+from envbuild.model.document import Document, Format, Sha256, digest_of, load_stored, validate_stored
 from envbuild.model.lock import LockedBase, Token
 from envbuild.model.names import permanent_tag
 from envbuild.model.proving import Framework, Kernel, KnownError, RunOptions, Toolchain
@@ -140,15 +140,12 @@ class Manifest(Document):
         return {"id": self.id} | self.compact()
 
 
-class _StoredManifest(Manifest):
-    model_config = Manifest.model_config | {"extra": "allow"}
-
-
 def parse_manifest(text: str | bytes, origin: str) -> Manifest:
     """Refuses a manifest whose content does not give its id."""
-    stored = parse_stored(_StoredManifest, text, origin)
-    manifest = Manifest.model_construct(**{name: getattr(stored, name) for name in Manifest.model_fields})
-    if (stored.model_extra or {}) != {"id": manifest.id}:
+    data = load_stored(text, origin)
+    claimed = data.pop("id", None) if isinstance(data, dict) else None
+    manifest = validate_stored(Manifest, data, origin)
+    if claimed != manifest.id:
         message = f"{origin} was altered: its content does not give its id."
         raise BadInput("damaged-record", message, "Use the manifest as envbuild wrote it.")
     return manifest
