@@ -115,6 +115,13 @@ def test_a_mirror_serves_the_base_and_is_not_in_the_lock(project, engine, regist
     assert project.lock()["foundation"]["base"]["digest"] and registry.host not in str(project.lock())
 
 
+def test_cells_with_the_same_inputs_are_resolved_once(project):
+    project.wheel("app", "1")
+    project.matrix(axes={"n": ["1", "2", "3"]}, labels={"n": "{{ n }}"}, packages=["app"])
+    assert [cell["status"] for cell in project("lock")["cells"]] == ["locked"] * 3
+    assert project.stderr.count(": locking") == 1
+
+
 def test_a_moved_base_tag_warns_and_changes_nothing_until_an_upgrade(project, engine):
     project.matrix(base=engine.derive("rig/moving:1", files={"/marker": "old"}))
     project.cell()
