@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import tempfile
 import zipfile
 from pathlib import Path
 
@@ -19,11 +18,6 @@ def ran(cell, script):
     return bool(re.search(rf"^#(\d+) .*{script}.*\n(?:.*\n)*?#\1 DONE", Path(cell["log"]).read_text(), re.MULTILINE))
 
 
-def built_again(engine, cell, tag="rig/again:1"):
-    engine.docker("build", "--no-cache", "--network=none", "-t", tag, "-f", cell["dockerfile"], cell["context"])
-    return tag
-
-
 def unlike_bases(engine):
     """The first lacks all that a RUN mounts on. The others have what could leave a trace in its layer."""
     engine.with_base(SMALL)
@@ -31,11 +25,7 @@ def unlike_bases(engine):
     engine.derive(
         "rig/small:2", "RUN true", 'SHELL ["/usr/bin/noisy", "-c"]', "WORKDIR /work", "USER 1000", files=untidy
     )
-    with tempfile.TemporaryDirectory() as folder:
-        os.mkdir(f"{folder}/etc")
-        os.symlink("../run/systemd/resolve/stub-resolv.conf", f"{folder}/etc/resolv.conf")
-        Path(folder, "Dockerfile").write_text(f"FROM {SMALL}\nCOPY etc /etc")
-        engine.docker("build", "-t", "rig/small:3", folder)
+    engine.derive("rig/small:3", links={"/etc/resolv.conf": "../run/systemd/resolve/stub-resolv.conf"})
     return {"axes": {"on": ["1", "2", "3"]}, "base": "rig/small:{{ on }}"}
 
 
@@ -54,7 +44,7 @@ def test_a_heavy_wheel_has_the_same_layers_on_every_base_and_in_every_rebuild(
     assert [ran(cell, "_wheels.py /out/root") for cell in cells] == [True, False, False]
     own = engine.layers(one["image"])[-layers:]
     assert len(engine.layers(one["image"])) == len(engine.layers(SMALL)) + before + layers
-    images = [built_again(engine, one), *(cell["image"] for cell in others)]
+    images = [engine.build_by_hand(one, "rig/again:1"), *(cell["image"] for cell in others)]
     assert [engine.layers(image)[-layers:] for image in images] == [own] * 3
     imported = engine.run(others[0]["image"], "sh", "-c", "python -Bvc 'import heavy.inner.names' 2>&1")
     assert re.search(r"code object from '/envbuild/.*/heavy/inner/__pycache__/names.*\.pyc'", imported)
@@ -67,7 +57,7 @@ def test_a_wheel_unpacked_in_place_neither_copies_nor_writes_through_what_is_the
     project.matrix(packages=["first", "second"])
     cell = project.cell()
     image = cell["image"]
-    assert engine.layers(built_again(engine, cell))[-4:] == engine.layers(image)[-4:]
+    assert engine.layers(engine.build_by_hand(cell, "rig/again:1"))[-4:] == engine.layers(image)[-4:]
     sizes = engine.docker("history", "--human=false", "--format={{.Size}}", image).split()
     assert [int(size) // HUGE_BYTES for size in sizes if int(size) >= HUGE_BYTES] == [1, 1]
     assert engine.run(image, "/envbuild/bin/python3") == "from the wheel"

@@ -99,9 +99,7 @@ def test_the_store_and_the_dockerfile_each_suffice_once_the_sources_are_gone(new
     engine26.docker("rmi", first["image"])
     engine26.docker("builder", "prune", "-af")
     cell = project.cell("--locked", "--offline")
-    engine26.docker(
-        "build", "--no-cache", "--network=none", "-t", "by-hand:1", "-f", cell["dockerfile"], cell["context"]
-    )
+    engine26.build_by_hand(cell, "by-hand:1")
     assert cell["status"] == "built"
     for other in (project("show", cell["manifest"]), project("capture", "by-hand:1")):
         assert [other[key] for key in ("packages", "system", "package_files")] == [
@@ -279,7 +277,7 @@ def test_a_draft_builds_with_pip(project, engine):
     sources = {"default": "./wheels", "vendor": "./vendor"}
     project.matrix(base=BASE, sources=sources, packages=[{"require": "plugin", "from": "vendor"}], archives=archives)
     cell = project.cell("--draft")
-    engine.docker("build", "--network=none", "-t", "rig/draft:1", "-f", cell["dockerfile"], cell["context"])
+    engine.build_by_hand(cell, "rig/draft:1")
     script = "import plugin, helper; print(plugin.VERSION, helper.VERSION, open('/opt/sdk').read())"
     assert engine.run("rig/draft:1", "python", "-c", script) == "1+vendor 3 7"
 

@@ -164,7 +164,7 @@ class PrivateEngine:
                         small.addfile(member, whole.extractfile(member) if member.isfile() else None)
         return path
 
-    def derive(self, tag, *instructions, base=SMALL, files=None):
+    def derive(self, tag, *instructions, base=SMALL, files=None, links=None):
         """An image made by hand, as a team would have before envbuild."""
         with tempfile.TemporaryDirectory() as folder:
             for name, text in (files or {}).items():
@@ -172,10 +172,19 @@ class PrivateEngine:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text(text)
                 path.chmod(0o755)
+            for name, target in (links or {}).items():
+                path = Path(folder, "root", name.lstrip("/"))
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.symlink_to(target)
             Path(folder, "Dockerfile").write_text(
-                "\n".join([f"FROM {base}", *(["COPY root/ /"] if files else []), *instructions])
+                "\n".join([f"FROM {base}", *(["COPY root/ /"] if files or links else []), *instructions])
             )
             self.docker("build", "--network=none", "-t", tag, folder)
+        return tag
+
+    def build_by_hand(self, cell, tag):
+        """A rendered cell, with neither envbuild nor the cache."""
+        self.docker("build", "--no-cache", "--network=none", "-t", tag, "-f", cell["dockerfile"], cell["context"])
         return tag
 
     def plug_in(self, tools, *, name="MTT S5000", count=1, fault="", refuses_all=False, always=False):
