@@ -7,7 +7,7 @@ import sys
 import zipfile
 
 from benchmarks.common import medians, peak_megabytes, row, run_parts, seconds, table, with_torch
-from envbuild.ledger.records import Ledger
+from envbuild.home.ledger import Ledger
 from envbuild.model.manifest import Manifest
 from envbuild.model.release import after
 from tests.rig import packages

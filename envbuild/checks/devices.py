@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from envbuild.checks.readers import diagnose, read_devices
 from envbuild.checks.steps import PlanResult, Step, StepResult
 from envbuild.model.evidence import Host, Status
 from envbuild.model.proving import DeviceReader, KnownError
+from envbuild.stacks.readers import diagnose, read_devices
 
 _TIMEOUT = 60
 _NOT_FOUND = 127

@@ -6,13 +6,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+from envbuild.buildkit.build import run_to_end
 from envbuild.checks.kinds import Judged
 from envbuild.checks.steps import StepResult
-from envbuild.engine import containers
-from envbuild.engine.build import run_to_end
 from envbuild.engine.client import Engine
-from envbuild.engine.containers import Access, Job
 from envbuild.model.manifest import CheckDefinition
+from envbuild.runners import docker as containers
+from envbuild.runners.docker import Access, Job
 
 
 def run_testinfra(engine: Engine, image: str, check: CheckDefinition, access: Access) -> Judged:

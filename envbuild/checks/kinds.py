@@ -6,10 +6,10 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from envbuild.checks import survey
 from envbuild.checks.pins import judge_pins
 from envbuild.checks.steps import PlanResult, Step, StepResult
 from envbuild.errors import Refused
+from envbuild.foundation import survey
 from envbuild.model import versions
 from envbuild.model.evidence import Status
 from envbuild.model.manifest import CheckDefinition, Inventory

@@ -6,8 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from envbuild.checks.steps import INBOX, PlanResult, Step, StepResult, run_steps
 from envbuild.engine.client import Engine
-from envbuild.engine.containers import Access, Container
 from envbuild.model.manifest import Manifest
+from envbuild.runners.docker import Access, Container
 
 _SLACK = 60
 

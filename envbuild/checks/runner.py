@@ -7,18 +7,18 @@ from typing import Any
 
 from envbuild import files
 from envbuild.checks import kinds
-from envbuild.checks.access import Reach
 from envbuild.checks.devices import Obstacle, device_results, device_steps, judge_devices
 from envbuild.checks.host_tests import run_testinfra
 from envbuild.checks.kinds import Judged
-from envbuild.checks.readers import diagnose, model_of
 from envbuild.checks.steps import PlanResult, Step, StepResult, run_steps
 from envbuild.engine.client import Engine
-from envbuild.engine.containers import Access
 from envbuild.model.document import now
 from envbuild.model.evidence import Evidence, Host, Result
 from envbuild.model.manifest import CheckDefinition, Manifest
 from envbuild.model.proving import KnownError
+from envbuild.runners.docker import Access
+from envbuild.runners.docker_devices import Reach
+from envbuild.stacks.readers import diagnose, model_of
 
 _KEPT_OUTPUT = 8000
 

@@ -9,10 +9,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from envbuild.engine import containers
 from envbuild.engine.client import Engine
-from envbuild.engine.containers import Access, Container, Job
 from envbuild.files import unique
+from envbuild.runners import docker as containers
+from envbuild.runners.docker import Access, Container, Job
 
 PROBES = Path(__file__).parent / "probes"
 FOLDER = "/.envbuild"

@@ -12,7 +12,7 @@ from envbuild.cli.console import Console
 from envbuild.errors import BadInput
 
 if TYPE_CHECKING:
-    from envbuild.workflows.session import Session
+    from envbuild.session import Session
 
 app = typer.Typer(
     name="envbuild",
@@ -60,8 +60,8 @@ def _root(
 
 
 def open_session() -> "Session":
-    from envbuild.workflows.channels import settle_interrupted
-    from envbuild.workflows.session import Session
+    from envbuild.releases.channels import settle_interrupted
+    from envbuild.session import Session
 
     session = Session(console)
     settle_interrupted(session)

@@ -36,8 +36,8 @@ def test(
     json: Json = False,
 ) -> Reply:
     """Run an environment's checks, and append the evidence."""
-    from envbuild.checks.access import Wish
     from envbuild.model.evidence import Result
+    from envbuild.runners.docker_devices import Wish
     from envbuild.workflows import refs, testing
     from envbuild.workflows.outcome import overall_error
 
@@ -113,7 +113,7 @@ def accept(
     json: Json = False,
 ) -> Reply:
     """Compare an upgrade's speed and results with the environment in use."""
-    from envbuild.checks.access import Wish
+    from envbuild.runners.docker_devices import Wish
     from envbuild.workflows import accept as workflow
     from envbuild.workflows.refs import resolve
 
@@ -163,7 +163,7 @@ def run(
     devices: Devices = "all",
 ) -> Reply:
     """Start an environment with its runtime, devices and options."""
-    from envbuild.checks.access import Wish
+    from envbuild.runners.docker_devices import Wish
     from envbuild.workflows.refs import resolve
     from envbuild.workflows.run import run_command
 

@@ -21,9 +21,9 @@ def doctor(
     json: Json = False,
 ) -> Reply:
     """Check that this host is fit to build and to test."""
-    from envbuild.checks.access import Wish
+    from envbuild.runners.docker_devices import Wish
+    from envbuild.session import Session
     from envbuild.workflows import doctor as workflow
-    from envbuild.workflows.session import Session
 
     findings, host = workflow.doctor(Session(console), stack, Wish(runtime, devices))
     data: dict[str, object] = {"findings": list(map(vars, findings))}

@@ -123,8 +123,8 @@ def render(
 
         loaded, outcomes = write_drafts(matrix, only or (), _sources(sources), out)
     else:
-        from envbuild.checks.access import Wish
-        from envbuild.engine.build import BuildOptions
+        from envbuild.buildkit.build import BuildOptions
+        from envbuild.runners.docker_devices import Wish
         from envbuild.workflows import locking, testing
         from envbuild.workflows import render as workflow
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envbuild import files
-from envbuild.engine.tarstream import FIXED_TIME
-from envbuild.images.context import Context
+from envbuild.buildkit.context import Context
+from envbuild.buildkit.templating import render
+from envbuild.home.store import Store
 from envbuild.images.layers import plan_layers
-from envbuild.images.templating import render
 from envbuild.model.cell import Spec
 from envbuild.model.document import digest_of
 from envbuild.model.lock import Foundation, LockedBase, LockedCell
 from envbuild.model.names import ImageName
-from envbuild.store import Store
+from envbuild.tarstream import FIXED_TIME
 
 
 @dataclass(frozen=True)

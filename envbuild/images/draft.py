@@ -4,9 +4,9 @@ from pathlib import PurePath
 
 from packaging.requirements import Requirement
 
+from envbuild.buildkit.templating import render
 from envbuild.errors import Refused, redact
 from envbuild.images.dockerfile import copy_target, is_tar
-from envbuild.images.templating import render
 from envbuild.model import versions
 from envbuild.model.cell import Spec
 from envbuild.model.fields import is_url

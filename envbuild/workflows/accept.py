@@ -10,8 +10,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from envbuild import files, tasks
-from envbuild.checks.access import Wish
-from envbuild.checks.readers import diagnose
 from envbuild.checks.resident import Resident
 from envbuild.checks.runner import Trial
 from envbuild.checks.steps import Step
@@ -22,12 +20,14 @@ from envbuild.model.evidence import Evidence, Host, Result, Status
 from envbuild.model.manifest import Manifest
 from envbuild.model.proving import Framework
 from envbuild.model.settings import ACCEPT_CHECK
+from envbuild.releases.copies import ensure_image
+from envbuild.runners.docker_devices import Wish
+from envbuild.session import Session
+from envbuild.stacks.readers import diagnose
 from envbuild.workflows import testing
 from envbuild.workflows.acceptance_sheet import Sheet, write_sheet
-from envbuild.workflows.custody import ensure_image
 from envbuild.workflows.records import held_by_channels
 from envbuild.workflows.release import difference
-from envbuild.workflows.session import Session
 
 _MOST_OUTPUT = 4 << 20
 # Rounds are slow where each has to start Python anew.

@@ -1,14 +1,15 @@
 """Records an image that was made elsewhere."""
 
 from envbuild import __version__
-from envbuild.checks import definitions, survey
+from envbuild.checks import definitions
 from envbuild.errors import BadInput, Refused
+from envbuild.foundation import survey
 from envbuild.model.document import now
 from envbuild.model.manifest import Annotations, Inventory, Manifest
 from envbuild.model.names import ImageName, package_name, slug
 from envbuild.model.stack import Stack
+from envbuild.session import Session
 from envbuild.stacks import load_stack, shipped_names
-from envbuild.workflows.session import Session
 
 _CELL = "captured"
 

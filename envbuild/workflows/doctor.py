@@ -4,17 +4,17 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from envbuild.checks.access import Wish, choose_runtime, missing_runtime
+from envbuild.buildkit.build import buildkit_program
 from envbuild.checks.devices import Obstacle
-from envbuild.engine.build import buildkit_program
 from envbuild.engine.client import Engine
 from envbuild.errors import EnvbuildError
 from envbuild.model.evidence import Host
 from envbuild.model.finding import Finding
 from envbuild.model.stack import Stack
+from envbuild.runners.docker_devices import Wish, choose_runtime, missing_runtime
+from envbuild.session import Session
 from envbuild.stacks import load_stack
 from envbuild.workflows.host import ask_container, ask_host
-from envbuild.workflows.session import Session
 
 _LITTLE_SPACE = 30 << 30
 _NO_SPACE = 1 << 30

@@ -4,13 +4,13 @@ import shutil
 import time
 from dataclasses import dataclass, field
 
-from envbuild.engine.containers import remove_orphans
 from envbuild.errors import BadInput
-from envbuild.lock.lockfile import read_lock
+from envbuild.matrix.lockfile import read_lock
 from envbuild.model.lock import LockedBase
-from envbuild.workflows.channels import settle_interrupted
+from envbuild.releases.channels import settle_interrupted
+from envbuild.runners.docker import remove_orphans
+from envbuild.session import Session
 from envbuild.workflows.records import held_by_channels
-from envbuild.workflows.session import Session
 
 _RECENT_SECONDS = 30 * 86400
 

@@ -6,7 +6,6 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from envbuild.checks.access import Wish, reach_devices
 from envbuild.checks.devices import Obstacle, judge_devices
 from envbuild.checks.runner import Trial
 from envbuild.checks.steps import StepResult
@@ -15,9 +14,10 @@ from envbuild.model import versions
 from envbuild.model.evidence import Host
 from envbuild.model.manifest import Manifest
 from envbuild.model.stack import Stack
+from envbuild.releases.copies import find_image
+from envbuild.runners.docker_devices import Wish, reach_devices
+from envbuild.session import Session
 from envbuild.stacks import load_stack, shipped_names
-from envbuild.workflows.custody import find_image
-from envbuild.workflows.session import Session
 
 
 def ask_host(stack: Stack) -> tuple[Host, Obstacle | None] | None:

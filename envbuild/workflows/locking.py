@@ -8,23 +8,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from envbuild import files
+from envbuild.buildkit.context import SCRIPTS
+from envbuild.downloads.downloader import PARALLEL
 from envbuild.errors import BadInput, EnvbuildError, Interrupted, Refused, explain
-from envbuild.images.context import SCRIPTS
-from envbuild.lock import staleness
-from envbuild.lock.downloads import PARALLEL
-from envbuild.lock.lockfile import lock_changes, read_lock, write_lock
+from envbuild.foundation.foundations import Foundations
+from envbuild.matrix import staleness
 from envbuild.matrix.load import LoadedMatrix, load_matrix
+from envbuild.matrix.lockfile import lock_changes, read_lock, write_lock
 from envbuild.model.cell import Spec
 from envbuild.model.document import digest_of
 from envbuild.model.lock import Foundation, LockedCell, LockedPython
 from envbuild.model.names import package_name
+from envbuild.session import Session
 from envbuild.tasks import in_parallel
-from envbuild.workflows.foundation import Foundations
 from envbuild.workflows.outcome import CellOutcome, outcomes_for
-from envbuild.workflows.session import Session
 
 if TYPE_CHECKING:
-    from envbuild.lock.wheels import WheelLocker
+    from envbuild.packages.wheels import WheelLocker
 
 _JOBS = min(8, (os.cpu_count() or 1) + 2)
 
@@ -170,10 +170,10 @@ class Locker:
 
     def _wheel_locker(self, spec: Spec, foundation: Foundation, python: str) -> "WheelLocker":
         # Imported here, because a render with a fresh lock needs no resolver.
-        from envbuild.lock.source_build import SourceBuilder
-        from envbuild.lock.target import Target
-        from envbuild.lock.wheelhouse import Wheelhouse
-        from envbuild.lock.wheels import WheelLocker
+        from envbuild.packages.source_build import SourceBuilder
+        from envbuild.packages.target import Target
+        from envbuild.packages.wheelhouse import Wheelhouse
+        from envbuild.packages.wheels import WheelLocker
 
         session, foundations = self.session, self.foundations
         builder = SourceBuilder(

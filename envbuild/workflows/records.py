@@ -7,7 +7,7 @@ from typing import Any
 from envbuild.model.evidence import Evidence, latest_results, objections, proven_drivers
 from envbuild.model.manifest import Manifest
 from envbuild.model.release import lineage
-from envbuild.workflows.session import Session
+from envbuild.session import Session
 
 
 @dataclass(frozen=True)

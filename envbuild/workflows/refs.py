@@ -5,14 +5,14 @@ import re
 from pathlib import Path
 
 from envbuild.documents.text import read_text
-from envbuild.engine.registry import Repository
 from envbuild.errors import BadInput, Refused
 from envbuild.model.manifest import Manifest, parse_manifest
 from envbuild.model.names import ImageName, id_in_tag
 from envbuild.model.release import lineage
-from envbuild.workflows.channels import Channel, open_channel
-from envbuild.workflows.custody import fetch_records
-from envbuild.workflows.session import Session
+from envbuild.places.repository import Repository
+from envbuild.releases.channels import Channel, open_channel
+from envbuild.releases.copies import fetch_records
+from envbuild.session import Session
 
 _MOST_BYTES = 16 << 20
 

@@ -8,10 +8,10 @@ from envbuild.model.difference import Change, compare
 from envbuild.model.evidence import objections, on_driver, proven_drivers
 from envbuild.model.manifest import Manifest
 from envbuild.model.release import Release
-from envbuild.workflows import custody
-from envbuild.workflows.channels import Channel, RegistryChannel, open_channel
+from envbuild.releases import copies as custody
+from envbuild.releases.channels import Channel, RegistryChannel, open_channel
+from envbuild.session import Session
 from envbuild.workflows.refs import no_history, resolve
-from envbuild.workflows.session import Session
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ def _doubts(session: Session, manifests: list[Manifest], request: Request) -> li
     evidence = session.ledger.evidence(manifest.id)
     doubts = objections(manifest, evidence)
     if not driver and manifest.run.reader:
-        from envbuild.checks.access import Wish
+        from envbuild.runners.docker_devices import Wish
         from envbuild.workflows.host import current_driver
 
         driver = current_driver(session, manifests, Wish(request.runtime, request.devices))

@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from envbuild import __version__, files
+from envbuild.buildkit.build import BuildOptions
+from envbuild.buildkit.context import prune
 from envbuild.checks import definitions
-from envbuild.checks.access import Wish, reach_devices
 from envbuild.checks.pins import judge_pins, pins_of
-from envbuild.checks.survey import take_inventory
-from envbuild.engine.build import BuildOptions
 from envbuild.engine.client import Image
+from envbuild.foundation.survey import take_inventory
 from envbuild.images.bake import bake_file
-from envbuild.images.context import prune
 from envbuild.images.dockerfile import Rendered, render_cell, write_dockerfile
 from envbuild.images.layers import plan_layers
 from envbuild.matrix.load import LoadedMatrix, load_matrix
@@ -23,12 +22,13 @@ from envbuild.model.evidence import Evidence, Host
 from envbuild.model.lock import LockedBase
 from envbuild.model.manifest import Annotations, Inventory, Manifest
 from envbuild.model.names import ENVIRONMENT_PYTHON
+from envbuild.releases.copies import find_image
+from envbuild.runners.docker_devices import Wish, reach_devices
+from envbuild.session import Session
 from envbuild.workflows import testing
 from envbuild.workflows.build_queue import BuildQueue
-from envbuild.workflows.custody import find_image
 from envbuild.workflows.locking import Locker, LockOptions
 from envbuild.workflows.outcome import CellOutcome, checks_error, outcomes_for
-from envbuild.workflows.session import Session
 
 
 @dataclass(frozen=True)

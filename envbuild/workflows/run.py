@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from envbuild.checks.access import Wish, reach_devices
-from envbuild.engine.build import docker_programs
+from envbuild.buildkit.build import docker_programs
 from envbuild.errors import Unavailable
 from envbuild.model.manifest import Manifest
-from envbuild.workflows.custody import ensure_image
-from envbuild.workflows.session import Session
+from envbuild.releases.copies import ensure_image
+from envbuild.runners.docker_devices import Wish, reach_devices
+from envbuild.session import Session
 
 
 def run_command(

@@ -6,20 +6,20 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
-from envbuild.checks.access import Wish, reach_devices
 from envbuild.checks.runner import Trial
 from envbuild.engine.client import Engine
-from envbuild.engine.containers import remove_orphans
 from envbuild.errors import BadInput, EnvbuildError, Refused, Unavailable
 from envbuild.model.document import digest_of
 from envbuild.model.evidence import Evidence, Host, Result, latest_results
 from envbuild.model.manifest import CheckDefinition, Manifest
 from envbuild.model.names import did_you_mean
+from envbuild.releases.copies import ensure_image
+from envbuild.runners.docker import remove_orphans
+from envbuild.runners.docker_devices import Wish, reach_devices
+from envbuild.session import Session
 from envbuild.tasks import in_parallel
-from envbuild.workflows.custody import ensure_image
 from envbuild.workflows.host import driver_warnings
 from envbuild.workflows.outcome import checks_error
-from envbuild.workflows.session import Session
 
 _ACROSS_NODES = "collectives"
 

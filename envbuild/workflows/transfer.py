@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from envbuild.engine.registry import Repository
 from envbuild.errors import BadInput, Refused
-from envbuild.ledger.bundle import MOST_INDEX_BYTES, Bundle, BundleFile, write_bundle
-from envbuild.ledger.copies import Copy, describes
 from envbuild.model.manifest import Manifest, parse_manifest
 from envbuild.model.names import ImageName, channel_name
 from envbuild.model.release import Release, lineage
-from envbuild.workflows import custody
-from envbuild.workflows.channels import Channel, EngineChannel
+from envbuild.places.archive import MOST_INDEX_BYTES, Bundle, BundleFile, write_bundle
+from envbuild.places.repository import Repository
+from envbuild.places.store import Copy, describes
+from envbuild.releases import copies as custody
+from envbuild.releases.channels import Channel, EngineChannel
+from envbuild.session import Session
 from envbuild.workflows.refs import channel_of, resolve
 from envbuild.workflows.release import keep_foreign
-from envbuild.workflows.session import Session
 
 
 def push(session: Session, ref: str, repository_name: str) -> tuple[Manifest, ImageName, ImageName]:

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from envbuild.engine.registry import Repository
 from envbuild.errors import Unavailable
 from envbuild.model.finding import Finding
 from envbuild.model.manifest import Manifest
 from envbuild.model.names import ImageName
-from envbuild.workflows import custody
-from envbuild.workflows.channels import Channel, RegistryChannel
+from envbuild.places.repository import Repository
+from envbuild.releases import copies as custody
+from envbuild.releases.channels import Channel, RegistryChannel
+from envbuild.session import Session
 from envbuild.workflows.refs import channel_of, resolve
-from envbuild.workflows.session import Session
 
 
 def verify(session: Session, ref: str) -> tuple[Manifest, list[Finding]]:

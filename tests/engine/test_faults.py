@@ -25,7 +25,7 @@ def test_a_kill_just_before_or_after_the_tag_moves_is_settled_by_the_next_comman
     script = f"""
 import os
 from envbuild.cli.main import main
-from envbuild.workflows.channels import {where.title()}Channel as Channel
+from envbuild.releases.channels import {where.title()}Channel as Channel
 point = Channel.point
 Channel.point = lambda *arguments: ({moment == "after"} and point(*arguments), os.kill(os.getpid(), 9))
 main()"""

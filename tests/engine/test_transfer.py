@@ -3,14 +3,14 @@ import shutil
 
 import pytest
 
-from envbuild.engine.registry import Repository
 from envbuild.errors import Refused
-from envbuild.ledger.remote import RemoteHistory
 from envbuild.model.names import ImageName
 from envbuild.model.release import after
+from envbuild.places.repository import Repository
 from envbuild.progress import Progress
-from envbuild.workflows.channels import RegistryChannel
-from envbuild.workflows.session import Session
+from envbuild.releases.channels import RegistryChannel
+from envbuild.releases.registry_records import RemoteHistory
+from envbuild.session import Session
 from tests.rig.engine import SMALL
 from tests.rig.project import ROOT, statuses
 from tests.rig.servers import Registry

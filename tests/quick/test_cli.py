@@ -9,9 +9,9 @@ import pytest
 import typer
 import yaml
 
+from envbuild.buildkit.build import buildkit_program
 from envbuild.cli.main import app
 from envbuild.cli.output import Table, format_table
-from envbuild.engine.build import buildkit_program
 from envbuild.engine.client import Engine
 from envbuild.errors import Unavailable
 from envbuild.workflows import check

@@ -1,6 +1,6 @@
 import pytest
 
-from envbuild.lock.staleness import cell_request
+from envbuild.matrix.staleness import cell_request
 
 
 def test_cells_are_the_product_less_exclude_plus_include_and_scalars_stay_text(load):

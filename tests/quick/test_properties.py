@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from packaging.version import Version
 
+from envbuild.buildkit import templating
 from envbuild.documents.yaml_tree import parse_tree
 from envbuild.errors import InvalidFile
-from envbuild.images import templating
-from envbuild.ledger.records import Ledger
+from envbuild.home.ledger import Ledger
 from envbuild.model import release, versions
 from envbuild.model.names import ImageName, cell_name, id_in_tag, permanent_tag
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from envbuild.checks.readers import diagnose, read_version
 from envbuild.stacks import load_stack
+from envbuild.stacks.readers import diagnose, read_version
 from envbuild.workflows.host import ask_host
 
 SAMPLES = Path(os.environ.get("ENVBUILD_SAMPLES", ""))

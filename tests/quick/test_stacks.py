@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 from packaging.tags import parse_tag
 
-from envbuild.checks.readers import diagnose, model_of, read_devices, read_version
 from envbuild.images.draft import render_draft
-from envbuild.lock.target import Target
 from envbuild.matrix.load import load_matrix
+from envbuild.packages.target import Target
 from envbuild.stacks import load_stack
+from envbuild.stacks.readers import diagnose, model_of, read_devices, read_version
 from tests.rig import vendors
 from tests.rig.project import ROOT
 

@@ -1,9 +1,9 @@
 import os
 
-from envbuild.lock.downloads import Downloader
-from envbuild.lock.staleness import local_hashes
+from envbuild.downloads.downloader import Downloader
+from envbuild.home.store import Store
+from envbuild.matrix.staleness import local_hashes
 from envbuild.progress import Progress
-from envbuild.store import Store
 from tests.rig.servers import serve
 
 

@@ -10,15 +10,15 @@ import tarfile
 import pytest
 
 from envbuild.errors import BadInput
-from envbuild.ledger.bundle import BundleFile
-from envbuild.ledger.records import Ledger
-from envbuild.lock.lockfile import read_lock, write_lock
-from envbuild.lock.staleness import why_stale
+from envbuild.home.ledger import Ledger
+from envbuild.home.store import Store
 from envbuild.matrix.load import load_matrix
+from envbuild.matrix.lockfile import read_lock, write_lock
+from envbuild.matrix.staleness import why_stale
 from envbuild.model.manifest import parse_manifest
+from envbuild.places.archive import BundleFile
 from envbuild.progress import Progress
-from envbuild.store import Store
-from envbuild.workflows.session import Session
+from envbuild.session import Session
 from envbuild.workflows.transfer import import_bundle
 from tests.rig.project import ROOT
 

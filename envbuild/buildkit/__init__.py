@@ -1,0 +1,1 @@
+"""Dockerfile text, build contexts, and builds with BuildKit."""

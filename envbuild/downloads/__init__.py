@@ -1,0 +1,1 @@
+"""Sources, their credentials, and fetching into the store."""

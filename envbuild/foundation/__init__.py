@@ -1,0 +1,1 @@
+"""Base image, OS packages and SDK: pins them, builds them, and describes their Python."""

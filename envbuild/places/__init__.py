@@ -1,0 +1,1 @@
+"""Where images are held, and the one way to copy between them."""

@@ -1,0 +1,1 @@
+"""Channels, their records in a registry, and the copies that a rollback needs."""

@@ -1,0 +1,65 @@
+"""What one command has at hand. Nothing is opened until it is needed."""
+
+import getpass
+import socket
+import time
+from contextlib import AbstractContextManager
+from functools import cached_property
+from pathlib import Path
+
+from envbuild import files, resources
+from envbuild.engine.client import Engine
+from envbuild.home.ledger import Ledger
+from envbuild.home.store import Store
+from envbuild.model.document import digest_of
+from envbuild.places.store import Copies
+from envbuild.progress import Progress
+from envbuild.tasks import Once
+
+
+class Session:
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
+        self.home = resources.home()
+        self.store = Store(self.home / "store")
+        self.logs = self.home / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{files.unique()[:6]}"
+        self.once = Once()
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.once.do("ledger", lambda: Ledger(self.home / "state.db"))
+
+    @property
+    def copies(self) -> Copies:
+        return Copies(self.ledger.db, self.store)
+
+    @property
+    def engine(self) -> Engine:
+        return self.engine_named(None)
+
+    def engine_named(self, name: str | None) -> Engine:
+        return self.once.do(("engine", name), lambda: Engine(name))
+
+    @cached_property
+    def user(self) -> str:
+        try:
+            name = getpass.getuser()
+        except (KeyError, OSError):
+            name = "unknown"
+        return f"{name}@{socket.gethostname()}"
+
+    @property
+    def temporary_prefix(self) -> str:
+        """Several homes may share an engine, and each cleans up only its own."""
+        return f"envbuild-tmp:{digest_of(str(self.home))[:8]}-"
+
+    def temporary_tag(self) -> str:
+        return self.temporary_prefix + files.unique()
+
+    def lock(self, name: str, waiting_for: str, *, shared: bool = False) -> AbstractContextManager[None]:
+        path: Path = self.home / "locks" / digest_of(name)[:24]
+        return files.locked(path, shared=shared, on_wait=lambda: self.progress.say(f"waiting for {waiting_for}"))
+
+    def using_store(self) -> AbstractContextManager[None]:
+        """Keeps `gc` away from files and images that are not on record yet."""
+        return self.lock("store", "gc to finish", shared=True)
