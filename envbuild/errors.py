@@ -85,10 +85,9 @@ class InvalidFile(BadInput):
         return super().as_json() | {"problems": problems}
 
 
-def newer_format(what: str, found: object) -> BadInput:
-    return BadInput(
-        "newer-format", f"{what} has format {found}, and this envbuild reads format 1.", "Upgrade envbuild."
-    )
+def newer_format(what: str, found: object, newest: int) -> BadInput:
+    message = f"{what} has format {found}, and this envbuild reads up to format {newest}."
+    return BadInput("newer-format", message, "Upgrade envbuild.")
 
 
 def disk_full(where: object) -> Unavailable:

@@ -12,8 +12,13 @@ from envbuild.engine.client import Engine
 from envbuild.home.ledger import Ledger
 from envbuild.home.store import Store
 from envbuild.model.document import digest_of
-from envbuild.places.store import Copies
+from envbuild.model.names import ImageName
+from envbuild.places.engine_images import EngineImages
+from envbuild.places.repository import Repository
+from envbuild.places.store import StorePlace
 from envbuild.progress import Progress
+from envbuild.runners.docker import DockerRunner
+from envbuild.runners.runner import Runner
 from envbuild.tasks import Once
 
 
@@ -30,8 +35,8 @@ class Session:
         return self.once.do("ledger", lambda: Ledger(self.home / "state.db"))
 
     @property
-    def copies(self) -> Copies:
-        return Copies(self.ledger.db, self.store)
+    def images(self) -> StorePlace:
+        return StorePlace(self.ledger.db, self.store)
 
     @property
     def engine(self) -> Engine:
@@ -39,6 +44,16 @@ class Session:
 
     def engine_named(self, name: str | None) -> Engine:
         return self.once.do(("engine", name), lambda: Engine(name))
+
+    @property
+    def runner(self) -> Runner:
+        return self.runner_named(None)
+
+    def runner_named(self, name: str | None) -> Runner:
+        return self.once.do(("runner", name), lambda: DockerRunner(EngineImages(self.engine_named(name), self.images)))
+
+    def repository(self, name: ImageName) -> Repository:
+        return self.once.do(("repository", name.repository), lambda: Repository(name))
 
     @cached_property
     def user(self) -> str:

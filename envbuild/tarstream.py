@@ -1,6 +1,7 @@
 """Tar archives written and read as streams, in constant memory."""
 
 import io
+import itertools
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -11,15 +12,30 @@ END = bytes(2 * tarfile.BLOCKSIZE)
 FIXED_TIME = 315532800
 
 
-def member(name: str, size: int, data: Iterable[bytes], mode: int = 0o644) -> Iterator[bytes]:
-    header = tarfile.TarInfo(name)
-    header.size, header.mode, header.mtime = size, mode, FIXED_TIME
+def header(
+    name: str,
+    size: int = 0,
+    mode: int = 0o644,
+    *,
+    kind: bytes = tarfile.REGTYPE,
+    link: str = "",
+    owner: tuple[int, int] = (0, 0),
+) -> bytes:
+    entry = tarfile.TarInfo(name)
+    entry.size, entry.mode, entry.mtime = size, mode, FIXED_TIME
+    entry.type, entry.linkname = kind, link
+    entry.uid, entry.gid = owner
     # The GNU form holds sizes over 8 GiB in the plain header.
-    yield header.tobuf(tarfile.GNU_FORMAT)
+    return entry.tobuf(tarfile.GNU_FORMAT, "utf-8")
+
+
+def padding(size: int) -> bytes:
+    return bytes(-size % tarfile.BLOCKSIZE)
+
+
+def member(name: str, size: int, data: Iterable[bytes], mode: int = 0o644) -> Iterator[bytes]:
     # An empty chunk would end a chunked upload.
-    yield from filter(None, data)
-    if padding := -size % tarfile.BLOCKSIZE:
-        yield bytes(padding)
+    return filter(None, itertools.chain([header(name, size, mode)], data, [padding(size)]))
 
 
 def archive(files: Mapping[str, bytes | Path]) -> Iterator[bytes]:
@@ -36,12 +52,12 @@ def reader(data: Iterable[bytes]) -> io.BufferedReader:
     return io.BufferedReader(_Chunks(iter(data)), 1 << 20)
 
 
-def read_files(data: Iterable[bytes]) -> Iterator[tuple[str, io.BufferedReader]]:
+def read_files(data: Iterable[bytes]) -> Iterator[tuple[tarfile.TarInfo, io.BufferedReader]]:
     """Each regular file; it must be read before the next is asked for."""
     with tarfile.open(fileobj=reader(data), mode="r|", bufsize=1 << 18) as tar:
         for entry in tar:
             if entry.isfile() and isinstance(stream := tar.extractfile(entry), io.BufferedReader):
-                yield entry.name, stream
+                yield entry, stream
 
 
 class _Chunks(io.RawIOBase):

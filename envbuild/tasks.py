@@ -70,3 +70,13 @@ class Once:
             except BaseException as error:
                 mine.set_exception(error)
         return cast(Result, future.result())
+
+
+class Locks:
+    """A lock for each key."""
+
+    def __init__(self) -> None:
+        self._locks: dict[Hashable, threading.Lock] = {}
+
+    def of(self, key: Hashable) -> threading.Lock:
+        return self._locks.setdefault(key, threading.Lock())

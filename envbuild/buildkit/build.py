@@ -1,18 +1,15 @@
 """Builds with the docker CLI, since the SDK has no BuildKit."""
 
-import os
-import shutil
-import signal
 import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 from envbuild import tasks
 from envbuild.engine.client import Engine
+from envbuild.engine.endpoint import docker_programs
 from envbuild.errors import Refused, Unavailable, disk_full
+from envbuild.processes import run_to_end
 
 _once = tasks.Once()
 
@@ -33,14 +30,6 @@ def _environment(engine: Engine) -> dict[str, str]:
     kept = {name: value for name, value in engine.env.items() if name not in ("SOURCE_DATE_EPOCH", "BUILDX_BUILDER")}
     # Attestations wrap the image in an index, whose children a registry's clean-up deletes.
     return kept | {"DOCKER_BUILDKIT": "1", "BUILDX_NO_DEFAULT_ATTESTATIONS": "1", "BUILDX_GIT_INFO": "0"}
-
-
-def docker_programs() -> list[str]:
-    found = (shutil.which("docker", path=folder) for folder in os.get_exec_path())
-    programs = list(dict.fromkeys(filter(None, found)))
-    if not programs:
-        raise Unavailable("no-docker-cli", "There is no docker command on PATH.", "Install the Docker CLI.")
-    return programs
 
 
 def _require_buildkit(engine: Engine) -> None:
@@ -104,24 +93,6 @@ def build(
         raise Refused(
             "build-failed", f"The build failed:\n{_essence(output)}", f"Correct the step that failed. Log: {log}"
         )
-
-
-def run_to_end(command: Sequence[str], env: Mapping[str, str], output: IO[bytes], timeout: float | None = None) -> int:
-    """Run a program on the host. Its whole process group is killed: the 20.10 CLI ignores SIGTERM and tags on."""
-    process = subprocess.Popen(
-        command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
-    )
-
-    def kill() -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-
-    try:
-        with tasks.stoppable(kill):
-            return process.wait(timeout)
-    finally:
-        kill()
-        process.wait()
 
 
 def _essence(output: str) -> str:

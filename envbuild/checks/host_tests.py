@@ -6,27 +6,26 @@ import sys
 import tempfile
 from pathlib import Path
 
-from envbuild.buildkit.build import run_to_end
 from envbuild.checks.kinds import Judged
 from envbuild.checks.steps import StepResult
-from envbuild.engine.client import Engine
 from envbuild.model.manifest import CheckDefinition
-from envbuild.runners import docker as containers
-from envbuild.runners.docker import Access, Job
+from envbuild.processes import run_to_end
+from envbuild.runners.runner import Access, Job, Runner
 
 
-def run_testinfra(engine: Engine, image: str, check: CheckDefinition, access: Access) -> Judged:
+def run_testinfra(runner: Runner, image: str, check: CheckDefinition, access: Access) -> Judged:
     from xml.etree import ElementTree
 
     job = Job(image, ["sleep", f"{check.timeout + 30:.0f}"], check.timeout, access)
-    with tempfile.TemporaryDirectory() as name, containers.created(engine, job) as container:
+    with tempfile.TemporaryDirectory() as name, runner.created(job) as container:
         folder = Path(name)
         (folder / "pytest.ini").touch()
         (folder / "test_image.py").write_text(check.testinfra or "", encoding="utf-8")
         container.start()
-        command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--hosts=docker://{container.name}"]
+        host, variables = container.testinfra_host()
+        command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--hosts={host}"]
         command += [f"--junitxml={folder / 'report.xml'}", str(folder / "test_image.py")]
-        env = {key: value for key, value in engine.env.items() if not key.startswith("PYTEST_")}
+        env = {key: value for key, value in variables.items() if not key.startswith("PYTEST_")}
         with (folder / "log").open("wb") as log:
             try:
                 exit_code = run_to_end(command, env, log, check.timeout)

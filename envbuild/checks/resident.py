@@ -5,9 +5,8 @@ import queue
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from envbuild.checks.steps import INBOX, PlanResult, Step, StepResult, run_steps
-from envbuild.engine.client import Engine
 from envbuild.model.manifest import Manifest
-from envbuild.runners.docker import Access, Container
+from envbuild.runners.runner import Access, Container, Runner
 
 _SLACK = 60
 
@@ -15,8 +14,8 @@ _SLACK = 60
 class Resident:
     """It starts when it is first asked, and again after `close`."""
 
-    def __init__(self, engine: Engine, manifest: Manifest, access: Access, patience: float) -> None:
-        self._engine, self._manifest, self._access, self._patience = engine, manifest, access, patience
+    def __init__(self, runner: Runner, manifest: Manifest, access: Access, patience: float) -> None:
+        self._runner, self._manifest, self._access, self._patience = runner, manifest, access, patience
         self._running: Future[PlanResult] | None = None
         self._container: Container | None = None
 
@@ -31,7 +30,7 @@ class Resident:
         manifest, pool = self._manifest, ThreadPoolExecutor(1)
         self._running = pool.submit(
             run_steps,
-            self._engine,
+            self._runner,
             manifest.image,
             manifest.inventory.interpreter or "python3",
             [],

@@ -11,13 +11,11 @@ from envbuild.checks.devices import Obstacle, device_results, device_steps, judg
 from envbuild.checks.host_tests import run_testinfra
 from envbuild.checks.kinds import Judged
 from envbuild.checks.steps import PlanResult, Step, StepResult, run_steps
-from envbuild.engine.client import Engine
 from envbuild.model.document import now
 from envbuild.model.evidence import Evidence, Host, Result
 from envbuild.model.manifest import CheckDefinition, Manifest
 from envbuild.model.proving import KnownError
-from envbuild.runners.docker import Access
-from envbuild.runners.docker_devices import Reach
+from envbuild.runners.runner import Access, DeviceAccess, Runner
 from envbuild.stacks.readers import diagnose, model_of
 
 _KEPT_OUTPUT = 8000
@@ -27,9 +25,9 @@ _KEPT_OUTPUT = 8000
 class Trial:
     """One environment on one engine."""
 
-    engine: Engine
+    runner: Runner
     manifest: Manifest
-    reach: Reach
+    reach: DeviceAccess
     logs: Path
     allow_host_tests: bool = False
 
@@ -43,18 +41,18 @@ class Trial:
     def _run_plan(self, steps: Sequence[Step], access: Access) -> PlanResult:
         python = self.manifest.inventory.interpreter or "python3"
         entrypoint = "Entrypoint" in self.manifest.config
-        return run_steps(self.engine, self.manifest.image, python, steps, access, entrypoint=entrypoint)
+        return run_steps(self.runner, self.manifest.image, python, steps, access, entrypoint=entrypoint)
 
     def _attempt(self, steps: list[Step]) -> tuple[PlanResult, Host, Obstacle | None]:
         """Run the steps with the cards, after asking for driver and cards in the same container."""
-        host = Host(name=self.engine.name, runtime=self.reach.runtime)
+        host = Host(name=self.runner.name, runtime=self.reach.runtime)
         reader = self.manifest.run.reader
         if self.reach.obstacle:
             return PlanResult(), host, Obstacle("not-run", self.reach.obstacle)
         if not steps and not reader:
             return PlanResult(), host, None
         plan = self._run_plan([*device_steps(reader), *steps], self.reach.access)
-        if not plan.container_started and (reader or host.runtime != self.engine.plain_runtime):
+        if not plan.container_started and (reader or host.runtime != self.runner.plain_runtime):
             detail = f"no container starts with {host.runtime}: {plan.trouble}"
             return plan, host, Obstacle("not-run", detail, diagnose(self._errors, plan.trouble, ""))
         if not reader:
@@ -83,7 +81,7 @@ class Trial:
         if check.testinfra is not None:
             if not self.allow_host_tests:
                 return Judged("not-run", "it runs code on this host", remedy="Pass --allow-host-tests to allow that.")
-            return run_testinfra(self.engine, self.manifest.image, check, Access() if obstacle else self.reach.access)
+            return run_testinfra(self.runner, self.manifest.image, check, Access() if obstacle else self.reach.access)
         judged = kinds.judge(check, self.manifest.inventory, plan)
         if judged.step and judged.step.kind == "NoDevice" and host.devices:
             return replace(judged, status="failed", detail=f"{judged.detail}, though the host has a {host.devices[0]}")

@@ -9,10 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from envbuild.engine.client import Engine
 from envbuild.files import unique
-from envbuild.runners import docker as containers
-from envbuild.runners.docker import Access, Container, Job
+from envbuild.runners.runner import Access, Container, Job, Runner, run_job
 
 PROBES = Path(__file__).parent / "probes"
 FOLDER = "/.envbuild"
@@ -61,7 +59,7 @@ def probe_files() -> dict[str, bytes]:
 
 
 def run_steps(
-    engine: Engine,
+    runner: Runner,
     image: str,
     python: str,
     steps: Sequence[Step],
@@ -96,12 +94,12 @@ def run_steps(
         sign_of_life=(token, _ENTRYPOINT_PATIENCE) if entrypoint else None,
         on_output=on_output if on_result else None,
     )
-    outcome = containers.run(engine, job)
+    outcome = run_job(runner, job)
     passed_entrypoint = entrypoint and token not in outcome.output
     never_began = outcome.exit_code is None or re.match(r"exec \S+: |.*exec user process caused", outcome.output)
     entrypoint_error = outcome.output.strip()[-500:] if passed_entrypoint and never_began else ""
     if passed_entrypoint:
-        outcome = containers.run(engine, replace(job, through_entrypoint=False, sign_of_life=None))
+        outcome = run_job(runner, replace(job, through_entrypoint=False, sign_of_life=None))
     lines = outcome.output.split("\n")
     rest = "\n".join(line for line in lines if line.strip() and not line.startswith(token))[-4000:]
     ending = "was stopped at its deadline" if outcome.timed_out else f"ended with status {outcome.exit_code}"

@@ -37,7 +37,7 @@ def test(
 ) -> Reply:
     """Run an environment's checks, and append the evidence."""
     from envbuild.model.evidence import Result
-    from envbuild.runners.docker_devices import Wish
+    from envbuild.runners.runner import DeviceRequest
     from envbuild.workflows import refs, testing
     from envbuild.workflows.outcome import overall_error
 
@@ -47,7 +47,7 @@ def test(
         )
     session = open_session()
     manifest = refs.resolve(session, ref)
-    wish = Wish(runtime, devices)
+    wish = DeviceRequest(runtime, devices)
     options = testing.TestOptions(wish, full, check or (), timeout, allow_host_tests, node or (), master_address)
     hosts = testing.test_fleet(session, manifest, options, engine or ())
     results = {
@@ -113,13 +113,13 @@ def accept(
     json: Json = False,
 ) -> Reply:
     """Compare an upgrade's speed and results with the environment in use."""
-    from envbuild.runners.docker_devices import Wish
+    from envbuild.runners.runner import DeviceRequest
     from envbuild.workflows import accept as workflow
     from envbuild.workflows.refs import resolve
 
     session = open_session()
     limits = (max_slowdown, loss_tolerance, rounds, steps, batch, workers, seed, precision, timeout, report)
-    options = workflow.AcceptOptions(Wish(runtime, devices), run, mount or (), *limits)
+    options = workflow.AcceptOptions(DeviceRequest(runtime, devices), run, mount or (), *limits)
     result = workflow.accept(session, resolve(session, old), resolve(session, new), options)
     judgement = result.judgement
     heading = ("group", "samples/s", "slowdown (90% interval)", "device s", "data wait s", "nans", "output difference")
@@ -163,7 +163,7 @@ def run(
     devices: Devices = "all",
 ) -> Reply:
     """Start an environment with its runtime, devices and options."""
-    from envbuild.runners.docker_devices import Wish
+    from envbuild.runners.runner import DeviceRequest
     from envbuild.workflows.refs import resolve
     from envbuild.workflows.run import run_command
 
@@ -171,7 +171,7 @@ def run(
     options += [*(f"--volume={one}" for one in volume or ()), *(f"--env={one}" for one in env or ())]
     options += [f"--network={network}"] * bool(network) + ["--entrypoint="] * no_entrypoint
     session = open_session()
-    words = run_command(session, resolve(session, ref), Wish(runtime, devices), options, command or ())
+    words = run_command(session, resolve(session, ref), DeviceRequest(runtime, devices), options, command or ())
     if not print_only:
         console.close()
         os.execvp(words[0], words)

@@ -21,11 +21,11 @@ def doctor(
     json: Json = False,
 ) -> Reply:
     """Check that this host is fit to build and to test."""
-    from envbuild.runners.docker_devices import Wish
+    from envbuild.runners.runner import DeviceRequest
     from envbuild.session import Session
     from envbuild.workflows import doctor as workflow
 
-    findings, host = workflow.doctor(Session(console), stack, Wish(runtime, devices))
+    findings, host = workflow.doctor(Session(console), stack, DeviceRequest(runtime, devices))
     data: dict[str, object] = {"findings": list(map(vars, findings))}
     if host:
         data["host"] = {

@@ -124,7 +124,7 @@ def render(
         loaded, outcomes = write_drafts(matrix, only or (), _sources(sources), out)
     else:
         from envbuild.buildkit.build import BuildOptions
-        from envbuild.runners.docker_devices import Wish
+        from envbuild.runners.runner import DeviceRequest
         from envbuild.workflows import locking, testing
         from envbuild.workflows import render as workflow
 
@@ -132,7 +132,7 @@ def render(
             only or (), _sources(sources), pairs("--mirror", mirrors), locked=locked, offline=offline, jobs=jobs
         )
         builds = BuildOptions(builder, tuple(cache_from or ()), tuple(cache_to or ()))
-        tests = testing.TestOptions(Wish(runtime, devices), timeout=timeout, allow_host_tests=allow_host_tests)
+        tests = testing.TestOptions(DeviceRequest(runtime, devices), timeout=timeout, allow_host_tests=allow_host_tests)
         options = workflow.RenderOptions(locks, out, None if no_build else builds, None if no_test else tests)
         loaded, outcomes = workflow.render(open_session(), matrix, options)
     if junit:

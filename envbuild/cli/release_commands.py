@@ -125,12 +125,11 @@ def push(
     json: Json = False,
 ) -> Reply:
     """Send image, manifest and evidence to a registry, under a permanent tag."""
-    from envbuild.workflows import transfer
+    from envbuild.workflows import push as workflow
 
-    manifest, tag, pinned = transfer.push(open_session(), ref, repository)
-    return Reply(
-        {"manifest": manifest.id, "ref": str(tag), "pinned": str(pinned)}, [f"ref:    {tag}\npinned: {pinned}"]
-    )
+    pushed = workflow.push(open_session(), ref, repository)
+    data = {"manifest": pushed.manifest.id, "ref": str(pushed.ref), "pinned": str(pushed.pinned)}
+    return Reply(data, [f"ref:    {pushed.ref}\npinned: {pushed.pinned}"])
 
 
 @app.command(
@@ -147,12 +146,12 @@ def export(
     inputs: Annotated[Path | None, Option(metavar="MATRIX", help="Add what an offline rebuild needs.")] = None,
     json: Json = False,
 ) -> Reply:
-    """Write one checksummed file for a host with no network."""
-    from envbuild.workflows import transfer
+    """Write one checksummed OCI archive for a host with no network."""
+    from envbuild.workflows import export as workflow
 
     if not ref and not inputs:
         raise BadInput("usage", "There is nothing to export.", "Give a REF, --inputs MATRIX, or both.")
-    bundle = transfer.export(open_session(), ref, output, evidence_only=evidence_only, inputs=inputs)
+    bundle = workflow.export(open_session(), ref, output, evidence_only=evidence_only, inputs=inputs)
     ids, size = [manifest["id"] for manifest in bundle.manifests], output.stat().st_size
     contents = f"{len(ids)} manifests, {len(bundle.copies)} images, {len(bundle.evidence)} evidence records"
     return Reply(
@@ -163,16 +162,15 @@ def export(
 @app.command("import", epilog=example("envbuild import train.envbuild"))
 def import_file(file: Annotated[Path, Argument(metavar="FILE", help="An export.")], json: Json = False) -> Reply:
     """Merge an export into this host's records and engine."""
-    from envbuild.workflows import records, transfer
+    from envbuild.workflows import import_, records
 
     session = open_session()
-    imported = transfer.import_bundle(session, file)
+    imported = import_.import_bundle(session, file)
     bundle = imported.bundle
     first = [record_reply(record) for record in records.describe(session, imported.manifests[:1])]
     lines = [f"Imported {manifest.label}." for manifest in imported.manifests[:1]]
-    lines.append(
-        f"It held {len(bundle.copies)} images, {len(bundle.blobs)} files and {len(bundle.evidence)} evidence records."
-    )
+    held = f"{len(bundle.copies)} images, {len(bundle.inputs)} locked files and {len(bundle.evidence)} evidence records"
+    lines.append(f"It held {held}.")
     if bundle.channel and not imported.error:
         lines.append(f"{bundle.channel} has its history here.")
     data = dict(first[0].data if first else {}) | {

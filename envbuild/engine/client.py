@@ -1,6 +1,7 @@
 """One Docker engine: its facts and its images."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,8 +15,9 @@ import urllib3
 from docker.constants import MINIMUM_DOCKER_API_VERSION
 
 from envbuild.engine.endpoint import connect
+from envbuild.engine.owner import OWNER_LABEL, is_orphan, owner_label
 from envbuild.errors import EnvbuildError, Refused, Unavailable, disk_full
-from envbuild.model.manifest import Content
+from envbuild.model.image import Image
 from envbuild.model.names import ImageName
 from envbuild.tasks import stop_if_interrupted
 
@@ -24,9 +26,9 @@ _ABSENT = ("not found", "manifest unknown", "no matching manifest", "does not ma
 
 
 @dataclass(frozen=True)
-class Image:
+class EngineImage:
     id: str
-    content: Content
+    content: Image
     size: int
     repo_digests: list[str]
 
@@ -44,14 +46,22 @@ def _api_version(options: dict[str, Any]) -> str:
 class Engine:
     def __init__(self, name: str | None = None) -> None:
         """`name` is a URL or a context; without it, the engine that the docker CLI would use."""
+        # By the engine's id: every image that this command has looked at, and so all that it has made.
+        self.inspected: dict[str, Image] = {}
         self.env = dict(os.environ)
         if name:
             self.env = {key: value for key, value in self.env.items() if key not in ("DOCKER_HOST", "DOCKER_CONTEXT")}
             self.env["DOCKER_HOST" if "://" in name else "DOCKER_CONTEXT"] = name
         self.endpoint = name or "the default Docker engine"
         with self.talking():
-            self.endpoint, options = connect(self.env)
-            self.api = docker.APIClient(**options, version=_api_version(options), timeout=3600, max_pool_size=32)
+            self.endpoint, self._options = connect(self.env)
+
+    @cached_property
+    def api(self) -> docker.APIClient:
+        """The engine is not contacted until it is needed."""
+        with self.talking():
+            version = _api_version(self._options)
+            return docker.APIClient(**self._options, version=version, timeout=3600, max_pool_size=32)
 
     @contextmanager
     def talking(self) -> Iterator[None]:
@@ -109,16 +119,17 @@ class Engine:
     def is_local(self) -> bool:
         return self.endpoint.startswith("unix:")
 
-    def inspect(self, reference: str) -> Image | None:
+    def inspect(self, reference: str) -> EngineImage | None:
         with self.talking():
             try:
                 data = self.api.inspect_image(reference)
             except docker.errors.NotFound:
                 return None
-        content = Content.of(data["Os"], data["Architecture"], data["RootFS"].get("Layers") or [], data.get("Config"))
-        return Image(data["Id"], content, data.get("Size") or 0, data.get("RepoDigests") or [])
+        content = Image.of(data["Os"], data["Architecture"], data["RootFS"].get("Layers") or [], data.get("Config"))
+        self.inspected[data["Id"]] = content
+        return EngineImage(data["Id"], content, data.get("Size") or 0, data.get("RepoDigests") or [])
 
-    def holding(self, reference: str, content_id: str) -> Image | None:
+    def holding(self, reference: str, content_id: str) -> EngineImage | None:
         """The image of that name, if it has that content."""
         image = self.inspect(reference)
         return image if image and image.content.id == content_id else None
@@ -130,6 +141,7 @@ class Engine:
 
     def untag(self, reference: str) -> bool:
         """False if the tag is not there, or a container still needs it."""
+        tagged = self.inspect(reference)
         with self.talking():
             try:
                 self.api.remove_image(reference)
@@ -137,11 +149,18 @@ class Engine:
                 if error.status_code not in (404, 409):
                     raise
                 return False
+        # The image may have gone with its tag.
+        if tagged and not self.inspect(tagged.id):
+            self.inspected.pop(tagged.id, None)
         return True
 
     def tags(self) -> set[str]:
         with self.talking():
             return {tag for image in self.api.images() for tag in image.get("RepoTags") or ()}
+
+    def image_ids(self) -> list[str]:
+        with self.talking():
+            return [image["Id"] for image in self.api.images()]
 
     def is_published(self, name: ImageName) -> bool:
         try:
@@ -166,21 +185,35 @@ class Engine:
         statuses = (event.get("status", "") for event in events)
         return next((status.removeprefix("Digest: ") for status in statuses if status.startswith("Digest: ")), None)
 
-    def push(self, name: ImageName) -> None:
-        try:
-            with self.talking():
-                self._follow(self.api.push(name.repository, name.tag, stream=True, decode=True))
-        except EngineRefusal as error:
-            hint = f"Check the network and `docker login {name.registry}`."
-            raise Unavailable("no-registry", f"Cannot push {name}. {error.message}", hint) from None
-
     def save(self, reference: str) -> Iterator[bytes]:
         with self.talking():
             yield from self.api.get_image(reference, chunk_size=1 << 20)
 
-    def load(self, archive: Iterable[bytes]) -> None:
+    def load(self, archive: Iterable[bytes]) -> str:
+        """For an archive of one image with no name. Returns its id."""
         with self.talking():
-            self._follow(self.api.load_image(archive, quiet=True))
+            events = self._follow(self.api.load_image(archive, quiet=True))
+        said = "".join(event.get("stream", "") for event in events)
+        loaded = re.search(r"Loaded image ID: (sha256:\w+)", said)
+        if not loaded:
+            raise self._refusal(said.strip() or "nothing, when asked to load an image")
+        return loaded[1]
+
+    def require_unpacked(self, image: str) -> None:
+        """Creating a container makes the engine unpack the image, or say why it cannot."""
+        with self.talking():
+            container = self.api.create_container(
+                image, ["true"], labels=owner_label(), network_disabled=True, use_config_proxy=False
+            )
+            self.api.remove_container(container["Id"], v=True, force=True)
+
+    def remove_orphans(self) -> None:
+        """Remove the containers of commands on this machine that were killed outright; one may still hold a card."""
+        with self.talking():
+            for container in self.api.containers(all=True, filters={"label": OWNER_LABEL}):
+                if is_orphan(container["Labels"][OWNER_LABEL]):
+                    with suppress(docker.errors.APIError):
+                        self.api.remove_container(container["Id"], v=True, force=True)
 
     def _follow(self, events: Any) -> list[dict[str, Any]]:
         """A failure arrives inside a stream that began with 200."""

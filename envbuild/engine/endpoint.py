@@ -3,6 +3,7 @@
 import atexit
 import hashlib
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -75,3 +76,11 @@ def _tunnel(url: str) -> str:
 
     threading.Thread(target=serve, daemon=True).start()
     return f"unix://{folder}/docker.sock"
+
+
+def docker_programs() -> list[str]:
+    found = (shutil.which("docker", path=folder) for folder in os.get_exec_path())
+    programs = list(dict.fromkeys(filter(None, found)))
+    if not programs:
+        raise Unavailable("no-docker-cli", "There is no docker command on PATH.", "Install the Docker CLI.")
+    return programs

@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 from envbuild import files
 from envbuild.downloads.downloader import Downloader, changed_file, local_path
 from envbuild.downloads.sources import as_url
-from envbuild.engine.client import Engine
 from envbuild.errors import EnvbuildError, Refused, Unavailable, redact
 from envbuild.matrix.staleness import label
 from envbuild.model.cell import Spec
@@ -19,8 +18,7 @@ from envbuild.model.lock import LockedDeb
 from envbuild.model.settings import AptRepository
 from envbuild.progress import Progress
 from envbuild.resources import ca_bundle
-from envbuild.runners import docker as containers
-from envbuild.runners.docker import Access, Job
+from envbuild.runners.runner import Access, Job, Runner
 
 _WORK = "/.envbuild"
 _TIMEOUT = 4 * 3600
@@ -40,7 +38,7 @@ def lacking(wanted: Sequence[str], installed: Mapping[str, str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Apt:
-    engine: Engine
+    runner: Runner
     base: str
     spec: Spec
     downloader: Downloader
@@ -101,7 +99,7 @@ class Apt:
         command = ["/bin/sh", f"{_WORK}/apt.sh", action, *names, *local]
         sent = {f"{_WORK}/apt.sh": Path(__file__).with_name("apt.sh"), **local, **({} if offline else self._setup())}
         job = Job(self.base, command, _TIMEOUT, Access(env=env, network="host"), sent, user="0")
-        with containers.created(self.engine, job) as container:
+        with self.runner.created(job) as container:
             outcome = container.run()
             files.append_text(self.log, redact(outcome.output))
             if outcome.exit_code != 0:

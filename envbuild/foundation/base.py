@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from envbuild.engine.client import Engine, Image
+from envbuild.engine.client import Engine, EngineImage
 from envbuild.errors import EnvbuildError, Refused, Unavailable
 from envbuild.model.lock import LockedBase
 from envbuild.model.names import ImageName
@@ -87,7 +87,7 @@ class Bases:
         with self.progress.task(f"pulling {name}"):
             return self.engine.pull(name, platform)
 
-    def _published_digest(self, name: ImageName, image: Image) -> str | None:
+    def _published_digest(self, name: ImageName, image: EngineImage) -> str | None:
         repository = name.repository.removeprefix("docker.io/").removeprefix("library/")
         digest = next((one.partition("@")[2] for one in image.repo_digests if one.startswith(f"{repository}@")), None)
         if digest and self.engine.has_containerd_store:
@@ -97,6 +97,6 @@ class Bases:
         return digest
 
     @staticmethod
-    def _wrong_platform(reference: str, image: Image | None, platform: str) -> Refused:
+    def _wrong_platform(reference: str, image: EngineImage | None, platform: str) -> Refused:
         found = image.content.platform if image else "another platform"
         return Refused("platform", f"{reference} is for {found}, not {platform}.", "Set `platform`, or another `base`.")

@@ -21,6 +21,7 @@ from envbuild.model.cell import Spec
 from envbuild.model.document import digest_of
 from envbuild.model.lock import Foundation, LockedBase, LockedCell, LockedFile
 from envbuild.model.names import slug
+from envbuild.places.place import copy
 from envbuild.session import Session
 
 
@@ -72,7 +73,7 @@ class Foundations:
 
     def _apt(self, spec: Spec, base: LockedBase) -> Apt:
         self.ensure_base(base)
-        return Apt(self.session.engine, base.local_tag, spec, self.downloader, self.session.progress, self.log(spec))
+        return Apt(self.session.runner, base.local_tag, spec, self.downloader, self.session.progress, self.log(spec))
 
     def ensure_base(self, base: LockedBase) -> None:
         session = self.session
@@ -81,9 +82,9 @@ class Foundations:
             require_platform(session.engine, base.platform)
             if self._bases.hold(base):
                 return
-            if copy := session.copies.find(base.content):
-                with session.progress.task(f"restoring {base.image}"):
-                    session.copies.restore(session.engine, copy, session.temporary_tag(), base.local_tag)
+            if image := session.images.image(base.content):
+                place = session.runner.place(base.local_tag)
+                copy(image, [session.images], place, session.progress.task(f"restoring {base.image}"))
             else:
                 self._bases.fetch(base)
 
@@ -182,7 +183,7 @@ class Foundations:
         def recall_or_look() -> Any:
             seen = self.session.store.recall(key)
             if seen is None:
-                seen = look(self.session.engine, self.image(spec, foundation), python)
+                seen = look(self.session.runner, self.image(spec, foundation), python)
                 self.session.store.remember(key, seen)
             return seen
 

@@ -8,14 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from envbuild.checks.steps import PROBES, PlanResult, Step, StepResult
-from envbuild.engine.client import Engine
 from envbuild.errors import Refused, Unavailable
 from envbuild.model import versions
 from envbuild.model.manifest import Inventory
 from envbuild.model.names import package_name
 from envbuild.model.proving import Toolchain
-from envbuild.runners import docker as containers
-from envbuild.runners.docker import Access, Job
+from envbuild.runners.runner import Access, Job, Runner, run_job
 from envbuild.stacks.readers import read_version
 
 _TIMEOUT = 900
@@ -67,16 +65,14 @@ def _survey_script() -> str:
     return (PROBES / "survey.sh").read_text(encoding="utf-8")
 
 
-def _look(engine: Engine, image: str, python: str, steps: Sequence[Step]) -> PlanResult:
+def _look(runner: Runner, image: str, python: str, steps: Sequence[Step]) -> PlanResult:
     """Like `run_steps`, in two thirds of the time: reading needs no files in the container, and no supervisor."""
     commands = [
         f"exec 2>/dev/null; {step['run']}" if "run" in step else _inventory_command(python, step) for step in steps
     ]
     script = f'for step do /bin/sh -c "$step" < /dev/null; echo "{_END}"; done'
     timeout = min(_TIMEOUT, sum(step["timeout"] for step in steps))
-    outcome = containers.run(
-        engine, Job(image, ["/bin/sh", "-c", script, "sh", *commands], timeout, _LOOKING, user="0")
-    )
+    outcome = run_job(runner, Job(image, ["/bin/sh", "-c", script, "sh", *commands], timeout, _LOOKING, user="0"))
     *outputs, rest = outcome.output.split(f"{_END}\n")
     results = {}
     for step, output in zip(steps, outputs, strict=False):
@@ -95,13 +91,13 @@ def _inventory_command(python: str, step: Step) -> str:
     return f"exec {shlex.join([python, '-B', '-c', start, source])} 2>&1"
 
 
-def survey_text(engine: Engine, image: str, python: str | None = None) -> str:
+def survey_text(runner: Runner, image: str, python: str | None = None) -> str:
     """Empty for an image with no shell."""
     named = [python] if python and python.startswith("/") else []
     command = ["/bin/sh", "-c", _survey_script(), "sh", "pythons", *named]
-    outcome = containers.run(engine, Job(image, command, _TIMEOUT, _LOOKING, user="0"))
+    outcome = run_job(runner, Job(image, command, _TIMEOUT, _LOOKING, user="0"))
     if "exec format error" in outcome.output.lower():
-        message = f"The engine ({engine.platform}) cannot run this image's platform."
+        message = f"The engine ({runner.platform}) cannot run this image's platform."
         raise Unavailable("platform", message, "Use an engine of that platform (DOCKER_HOST), or set up QEMU's binfmt.")
     if outcome.exit_code is None and "/bin/sh" not in outcome.output:
         raise Unavailable("engine", f"A container of {image} did not start. {outcome.output}", "Run `envbuild doctor`.")
@@ -131,10 +127,10 @@ def read_sdk(toolchain: Toolchain | None, plan: PlanResult, name: str = "sdk") -
 
 
 def find_sdks(
-    engine: Engine, image: str, python: str, toolchains: Mapping[str, Toolchain | None]
+    runner: Runner, image: str, python: str, toolchains: Mapping[str, Toolchain | None]
 ) -> dict[str, str | None]:
     steps = [step for name, toolchain in toolchains.items() for step in sdk_steps(toolchain, 60, name)]
-    plan = _look(engine, image, python, steps) if steps else PlanResult()
+    plan = _look(runner, image, python, steps) if steps else PlanResult()
     return {name: read_sdk(toolchain, plan, name) for name, toolchain in toolchains.items()}
 
 
@@ -145,7 +141,7 @@ def read_inventory(plan: PlanResult, python: str, toolchain: Toolchain | None) -
 
 
 def take_inventory(
-    engine: Engine,
+    runner: Runner,
     image: str,
     python: str,
     toolchain: Toolchain | None,
@@ -154,13 +150,13 @@ def take_inventory(
     unpacked: Collection[str] = (),
 ) -> Inventory:
     """`thorough` hashes every file. `unpacked` names wheels that no later step can have changed."""
-    plan = _look(engine, image, python, inventory_steps(toolchain, thorough=thorough, unpacked=unpacked))
+    plan = _look(runner, image, python, inventory_steps(toolchain, thorough=thorough, unpacked=unpacked))
     return read_inventory(plan, python, toolchain)
 
 
-def describe_python(engine: Engine, image: str, python: str) -> dict[str, Any]:
+def describe_python(runner: Runner, image: str, python: str) -> dict[str, Any]:
     steps: Sequence[Step] = [{"name": "/python", "probe": "inventory:for_resolving", "timeout": _TIMEOUT}]
-    return _data(_look(engine, image, python, steps), "/python")
+    return _data(_look(runner, image, python, steps), "/python")
 
 
 def _data(plan: PlanResult, name: str) -> dict[str, Any]:

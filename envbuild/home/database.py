@@ -9,8 +9,7 @@ from typing import Any
 
 from envbuild.errors import Unavailable, disk_full, newer_format
 
-_FORMAT = 1
-_SCHEMA = (
+_FORMAT_1 = (
     "CREATE TABLE manifests (id TEXT PRIMARY KEY, created TEXT NOT NULL, json TEXT NOT NULL)",
     "CREATE TABLE evidence (id TEXT PRIMARY KEY, manifest TEXT NOT NULL, time TEXT NOT NULL, json TEXT NOT NULL)",
     "CREATE INDEX evidence_by_manifest ON evidence (manifest, time)",
@@ -25,6 +24,18 @@ _SCHEMA = (
     "CREATE TABLE inputs (sha256 TEXT PRIMARY KEY)",
     "CREATE TABLE locks (path TEXT PRIMARY KEY)",
 )
+_FORMAT_2 = (
+    "CREATE TABLE parts"
+    " (part TEXT PRIMARY KEY, sha256 TEXT NOT NULL, compression TEXT NOT NULL, unpacked_size INTEGER NOT NULL)",
+    # Format 1 kept each layer uncompressed, and so under its own digest.
+    "INSERT OR IGNORE INTO parts SELECT layer.value, layer.value, 'none', 0"
+    " FROM (SELECT json FROM copies WHERE json_valid(json)) AS copy, json_each(copy.json, '$.layers') AS layer",
+    "INSERT OR IGNORE INTO parts SELECT content, json_extract(json, '$.config'), 'none', 0"
+    " FROM copies WHERE json_valid(json)",
+)
+# Each takes a file of the format before it to its own.
+_MIGRATIONS = (_FORMAT_1, _FORMAT_2)
+_FORMAT = len(_MIGRATIONS)
 
 
 class Database:
@@ -34,12 +45,18 @@ class Database:
         self._mutex = threading.RLock()
         with self._errors():
             self._connection = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
-        if self._version() == 0:
-            with self.transaction():
-                for statement in (*_SCHEMA, f"PRAGMA user_version = {_FORMAT}") if self._version() == 0 else ():
-                    self.query(statement)
+        if self._version() < _FORMAT:
+            self._migrate()
         if self._version() > _FORMAT:
-            raise newer_format(str(path), self._version())
+            raise newer_format(str(path), self._version(), _FORMAT)
+
+    def _migrate(self) -> None:
+        with self.transaction():
+            # Read again: another command may have been here first.
+            for version in range(self._version(), _FORMAT):
+                for statement in _MIGRATIONS[version]:
+                    self.query(statement)
+                self.query(f"PRAGMA user_version = {version + 1}")
 
     def _version(self) -> int:
         return int(self.column("PRAGMA user_version")[0])

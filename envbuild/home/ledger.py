@@ -114,6 +114,10 @@ class Ledger:
         """The repositories that the image is known to have been pushed to."""
         return self.db.column("SELECT repository FROM origins WHERE manifest = ?", manifest_id)
 
+    def last_pushed(self, repository: str, count: int) -> list[Manifest]:
+        clause = "WHERE id IN (SELECT manifest FROM origins WHERE repository = ?) ORDER BY created DESC"
+        return self._manifests(f"{clause} LIMIT {count}", repository)
+
     def hold(self, manifest_id: str) -> None:
         """For an image that was imported, or found under a channel's tag, and that nothing else may keep."""
         self.db.query("INSERT OR REPLACE INTO holds VALUES (?, ?)", manifest_id, time.time())

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from envbuild import files
-from envbuild.errors import Refused
 from envbuild.model.document import digest_of
 from envbuild.tasks import stop_if_interrupted
 
@@ -65,16 +64,6 @@ class Store:
         if not self.has(sha256):
             return False
         return self.hash_file(self.path(sha256), reread=reread) == sha256
-
-    def read(self, sha256: str) -> Iterator[bytes]:
-        """The file's bytes; raises at the end if they are not what they were."""
-        digest = hashlib.sha256()
-        for chunk in files.file_chunks(self.path(sha256)):
-            digest.update(chunk)
-            yield chunk
-        if digest.hexdigest() != sha256:
-            self._vouch(self.path(sha256), digest.hexdigest())
-            raise Refused("damaged-file", f"{self.path(sha256)} is damaged.", "Import an export that holds it.")
 
     def hash_file(self, path: Path, *, reread: bool = False) -> str:
         """SHA-256 of any file, remembered while the file is unchanged: SDK archives are many gigabytes."""

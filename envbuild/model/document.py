@@ -58,13 +58,13 @@ def parse_stored(kind: type[Stored], text: str | bytes, origin: str) -> Stored:
     return validate_stored(kind, load_stored(text, origin), origin)
 
 
-def load_stored(text: str | bytes, origin: str) -> Any:
+def load_stored(text: str | bytes, origin: str, newest_format: int = 1) -> Any:
     try:
         data = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise BadInput("damaged-record", f"{origin} is not valid JSON: {error}.", _RESTORE) from None
-    if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > 1:
-        raise newer_format(origin, data["format"])
+    if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > newest_format:
+        raise newer_format(origin, data["format"], newest_format)
     return data
 
 

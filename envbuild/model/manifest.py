@@ -6,43 +6,10 @@ from typing import Any
 from envbuild.errors import BadInput
 from envbuild.model import fields
 from envbuild.model.document import Document, Format, Sha256, digest_of, load_stored, validate_stored
+from envbuild.model.image import Image
 from envbuild.model.lock import LockedBase, Token
 from envbuild.model.names import permanent_tag
 from envbuild.model.proving import Framework, Kernel, KnownError, RunOptions, Toolchain
-
-_RUN_CONFIGURATION = (
-    *("Cmd", "Entrypoint", "Env", "ExposedPorts", "Healthcheck", "Labels"),
-    *("OnBuild", "Shell", "StopSignal", "User", "Volumes", "WorkingDir"),
-)
-
-
-class Content(Document):
-    """What an image is, on any engine. Docker's own id differs between image stores."""
-
-    platform: str
-    layers: list[Sha256]
-    config: dict[str, Any]
-
-    @classmethod
-    def of(cls, system: str, architecture: str, diff_ids: list[str], config: dict[str, Any] | None) -> "Content":
-        return cls(
-            platform=f"{system}/{architecture}",
-            layers=[diff_id.removeprefix("sha256:") for diff_id in diff_ids],
-            config={key: config[key] for key in _RUN_CONFIGURATION if config and config.get(key)},
-        )
-
-    @classmethod
-    def of_config(cls, image: dict[str, Any]) -> "Content":
-        """From an OCI image configuration."""
-        return cls.of(image["os"], image["architecture"], image["rootfs"]["diff_ids"], image.get("config"))
-
-    @property
-    def id(self) -> str:
-        return digest_of(self.as_json())
-
-    @property
-    def env(self) -> dict[str, str]:
-        return {name: value for name, _, value in (entry.partition("=") for entry in self.config.get("Env", []))}
 
 
 class Inventory(Document):
@@ -121,8 +88,8 @@ class Manifest(Document):
         return digest_of({key: value for key, value in self.compact().items() if key != "annotations"})
 
     @property
-    def content(self) -> Content:
-        return Content(platform=self.platform, layers=self.layers, config=self.config)
+    def content(self) -> Image:
+        return Image(platform=self.platform, layers=self.layers, config=self.config)
 
     @property
     def tag(self) -> str:

@@ -11,14 +11,12 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from envbuild import files
-from envbuild.engine.client import Engine
 from envbuild.errors import Refused
 from envbuild.home.store import Store
 from envbuild.matrix.staleness import project_files
 from envbuild.model.lock import LockedWheel
 from envbuild.model.names import ENVIRONMENT, ENVIRONMENT_PYTHON
-from envbuild.runners import docker as containers
-from envbuild.runners.docker import Access, Job
+from envbuild.runners.runner import Access, Job, Runner
 from envbuild.tarstream import FIXED_TIME
 
 if sys.version_info >= (3, 11):
@@ -76,7 +74,7 @@ def _pyprojects(name: str, archive: Path) -> Iterator[bytes]:
 
 @dataclass(frozen=True)
 class SourceBuilder:
-    engine: Callable[[], Engine]
+    runner: Callable[[], Runner]
     foundation: Callable[[], str]
     python: str
     # The folder with the scripts that builds use to make the environment.
@@ -118,7 +116,7 @@ class SourceBuilder:
         sent |= {f"{_WORK}/wheels/{tool.file}": self.store.path(tool.sha256) for tool in tools}
         access = Access(env={"SOURCE_DATE_EPOCH": str(FIXED_TIME)})
         job = Job(self.foundation(), ["/bin/sh", "-c", script], _TIMEOUT, access, {**sent, **project.files}, user="0")
-        with containers.created(self.engine(), job) as container:
+        with self.runner().created(job) as container:
             outcome = container.run()
             files.append_text(self.log, outcome.output)
             if outcome.exit_code == 0:

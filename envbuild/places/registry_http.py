@@ -5,6 +5,8 @@ import ipaddress
 import os
 import re
 import ssl
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urljoin, urlsplit
@@ -16,16 +18,25 @@ from requests.adapters import HTTPAdapter, Retry
 
 from envbuild.engine.endpoint import config_folder
 from envbuild.errors import Unavailable
+from envbuild.files import CHUNK
 from envbuild.resources import ca_bundle
+from envbuild.tasks import stop_if_interrupted
 
 # A registry on a file system answers 500 while another client is writing the same tag or blob.
 _RETRY = Retry(3, backoff_factor=0.2, status_forcelist=(500, 502, 503, 504), other=0, raise_on_status=False)
 
 
+# Before it answers an upload, a registry may hash and move a layer of many gigabytes.
+_UPLOAD_SECONDS = 1800
+_CONNECTIONS = 32
+
+Body = bytes | Iterable[bytes] | None
+
+
 class _TrustingAdapter(HTTPAdapter):
     def __init__(self, context: ssl.SSLContext) -> None:
         self._context = context
-        super().__init__(max_retries=_RETRY)
+        super().__init__(max_retries=_RETRY, pool_maxsize=_CONNECTIONS)
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         host, options = super().build_connection_pool_key_attributes(request, True, cert)
@@ -39,7 +50,7 @@ class RegistryHttp:
         self._authorization: str | None = None
         self._session = requests.Session()
         self._session.mount("https://", _TrustingAdapter(self._tls_context()))
-        self._session.mount("http://", HTTPAdapter(max_retries=_RETRY))
+        self._session.mount("http://", HTTPAdapter(max_retries=_RETRY, pool_maxsize=_CONNECTIONS))
 
     def _tls_context(self) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=ca_bundle() or requests.certs.where())  # type: ignore[attr-defined]
@@ -60,14 +71,14 @@ class RegistryHttp:
             return False
 
     def request(
-        self, method: str, path: str, headers: dict[str, str] | None = None, data: bytes | None = None
+        self, method: str, path: str, headers: dict[str, str] | None = None, data: Body = None, *, stream: bool = False
     ) -> requests.Response | None:
         """None for 404."""
         try:
-            response = self._send(method, path, headers or {}, data)
+            response = self._send(method, path, headers or {}, data, stream)
             if response.status_code == 401:
                 self._authorization = self._answer(response.headers.get("WWW-Authenticate", ""))
-                response = self._send(method, path, headers or {}, data)
+                response = self._send(method, path, headers or {}, data, stream)
         except requests.RequestException as error:
             hint = (
                 f"Check the network. A private CA goes in /etc/docker/certs.d/{self.registry}/ca.crt; "
@@ -82,8 +93,24 @@ class RegistryHttp:
             raise Unavailable("registry-error", message, "Check the registry's log and its rules for tags.")
         return response if response.ok else None
 
-    def _send(self, method: str, path: str, headers: dict[str, str], data: bytes | None) -> requests.Response:
+    def download(self, path: str, size: int) -> Iterator[bytes]:
+        received = 0
+        response = self.request("GET", path, {"Accept-Encoding": "identity"}, stream=True)
+        if response:
+            with response, suppress(requests.RequestException):
+                for chunk in response.iter_content(CHUNK):
+                    stop_if_interrupted()
+                    received += len(chunk)
+                    yield chunk
+        if received != size:
+            message = f"The registry {self.registry} gave {received} of the {size} bytes of {path}."
+            raise Unavailable("no-registry", message, "Check the network, and try again.")
+
+    def _send(self, method: str, path: str, headers: dict[str, str], data: Body, stream: bool) -> requests.Response:
+        timeout = (60, _UPLOAD_SECONDS) if isinstance(data, Iterable) and not isinstance(data, bytes) else (10, 60)
         url = urljoin(self._base, path)
+        # By this request's own URL, since another thread may fall back meanwhile.
+        may_fall_back = url.startswith("https") and not urlsplit(path).scheme and self._may_use_http()
 
         def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
             if self._authorization and urlsplit(url).netloc == urlsplit(self._base).netloc:
@@ -91,15 +118,17 @@ class RegistryHttp:
             return request
 
         try:
-            return self._session.request(method, url, headers=headers, data=data, auth=authorize, timeout=(10, 60))
+            return self._session.request(
+                method, url, headers=headers, data=data, auth=authorize, timeout=timeout, stream=stream
+            )
         except requests.exceptions.SSLError as error:
-            if "CERTIFICATE" in str(error) or not (self._base.startswith("https") and self._may_use_http()):
+            if "CERTIFICATE" in str(error) or not may_fall_back:
                 raise
         except requests.ConnectionError:
-            if not (self._base.startswith("https") and self._may_use_http()):
+            if not may_fall_back:
                 raise
-        self._base = self._base.replace("https", "http", 1)
-        return self._send(method, path, headers, data)
+        self._base = self._base.replace("https://", "http://", 1)
+        return self._send(method, path, headers, data, stream)
 
     def _answer(self, challenge: str) -> str | None:
         try:
@@ -119,6 +148,8 @@ class RegistryHttp:
             form = asked | {"grant_type": "refresh_token", "refresh_token": refresh, "client_id": "envbuild"}
             response = self._session.post(realm, form, timeout=30)
         else:
-            response = self._session.get(realm, params=asked, auth=user, timeout=30)
+            response = self._session.get(
+                realm, params=asked | {"scope": asked.get("scope", "").split()}, auth=user, timeout=30
+            )
         granted = response.json() if response.ok else {}
         return f"Bearer {granted.get('token') or granted.get('access_token')}" if granted else None

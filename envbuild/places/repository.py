@@ -3,25 +3,22 @@
 import gzip
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any
 
 from envbuild import tarstream
-from envbuild.errors import BadInput, Refused
-from envbuild.model.manifest import Content
+from envbuild.errors import BadInput, Refused, Unavailable
+from envbuild.model.image import Image
 from envbuild.model.names import ImageName
+from envbuild.places.blobs import DOCKER_MANIFEST, OCI_MANIFEST, Blob, Descriptor, descriptors_in, manifest_of
 from envbuild.places.registry_http import RegistryHttp
+from envbuild.tasks import Locks, stop_if_interrupted
 
-_DOCKER = "application/vnd.docker."
-_IMAGE_TYPE = f"{_DOCKER}distribution.manifest.v2+json"
-_ACCEPT = ", ".join(
-    (
-        _IMAGE_TYPE,
-        f"{_DOCKER}distribution.manifest.list.v2+json",
-        "application/vnd.oci.image.manifest.v1+json",
-        "application/vnd.oci.image.index.v1+json",
-    )
-)
+_INDEX_TYPES = ("application/vnd.docker.distribution.manifest.list.v2+json", "application/vnd.oci.image.index.v1+json")
+_ACCEPT = ", ".join((DOCKER_MANIFEST, OCI_MANIFEST, *_INDEX_TYPES))
 _RECORD_LABEL = "envbuild.record"
 
 
@@ -52,6 +49,10 @@ class Repository:
             raise BadInput("no-registry-host", f"{name.repository} names no registry.", hint)
         self.name = ImageName(name.registry, name.path)
         self._http = RegistryHttp(name.registry, name.path)
+        # What one command has learnt by digest stays true: a push of many cells asks about each blob once.
+        self._blobs_held: set[str] = set()
+        self._configs: dict[str, bytes] = {}
+        self._uploading = Locks()
 
     def tags(self) -> list[str]:
         tags: list[str] = []
@@ -80,46 +81,94 @@ class Repository:
         if not self._http.request("PUT", f"manifests/{tag}", {"Content-Type": image.media_type}, image.raw):
             raise Refused("registry-error", f"{self.name} did not take the tag {tag}.", "Create the repository first.")
 
-    def content(self, image: RemoteImage) -> Content | None:
-        config = self._config(image)
-        return Content.of_config(config) if config else None
+    def content(self, image: RemoteImage) -> Image | None:
+        return Image.of_config(self._config(image))
+
+    def layers_of(self, reference: str, platform: str) -> dict[str, Descriptor]:
+        """By uncompressed digest. It is only a hint, so an image that cannot be read has none."""
+        with suppress(Unavailable, KeyError):
+            remote = self.for_platform(reference, platform)
+            image = remote and self.content(remote)
+            if remote and image:
+                return descriptors_in(remote.data, image)
+        return {}
+
+    def has_blob(self, digest: str) -> bool:
+        if digest not in self._blobs_held and self._http.request("HEAD", f"blobs/{digest}"):
+            self._blobs_held.add(digest)
+        return digest in self._blobs_held
 
     def missing_blobs(self, image: RemoteImage) -> list[str]:
         blobs = dict.fromkeys(blob["digest"] for blob in (image.data["config"], *image.data["layers"]))
-        return [digest for digest in blobs if not self._http.request("HEAD", f"blobs/{digest}")]
+        return [digest for digest in blobs if not self.has_blob(digest)]
+
+    def blob(self, descriptor: Descriptor) -> Blob:
+        return Blob(descriptor, lambda: self._http.download(f"blobs/{descriptor.digest}", descriptor.size))
+
+    def upload(self, blob: Blob, mount_from: "Repository | None" = None) -> None:
+        """Unless it is here already. A registry links a blob from another of its repositories, with no transfer."""
+        digest = blob.descriptor.digest
+        with self._uploading.of(digest):
+            if self.has_blob(digest):
+                return
+            if not (mount_from and self._mount(digest, mount_from)):
+                self._send(blob)
+            self._blobs_held.add(digest)
+
+    def _mount(self, digest: str, source: "Repository") -> bool:
+        with suppress(Unavailable):
+            answer = self._http.request("POST", f"blobs/uploads/?mount={digest}&from={source.name.path}")
+            return answer is not None and answer.status_code == HTTPStatus.CREATED
+        return False
+
+    def _send(self, blob: Blob) -> None:
+        begun = self._http.request("POST", "blobs/uploads/")
+        if begun:
+            location = begun.headers["Location"]
+            target = f"{location}{'&' if '?' in location else '?'}digest={blob.descriptor.digest}"
+            if self._http.request("PUT", target, {"Content-Type": "application/octet-stream"}, _Body(blob)):
+                return
+        raise Refused("registry-error", f"{self.name} did not take a blob.", "Create the repository first.")
 
     def read_record(self, tag: str) -> str | None:
-        image = self.get(tag)
-        config = image and self._config(image)
-        return (config.get("config", {}).get("Labels") or {}).get(_RECORD_LABEL) if config else None
+        remote = self.get(tag)
+        image = remote and self.content(remote)
+        return image.config.get("Labels", {}).get(_RECORD_LABEL) if image else None
 
     def write_record(self, tag: str, text: str) -> None:
         """Every registry takes an ordinary image, and keeps a tagged one through its clean-up."""
-        config = {
-            "architecture": "amd64",
-            "os": "linux",
-            "config": {"Labels": {_RECORD_LABEL: text}},
-            "rootfs": {"type": "layers", "diff_ids": [_digest(tarstream.END)]},
+        empty = hashlib.sha256(tarstream.END).hexdigest()
+        image = Image(platform="linux/amd64", layers=[empty], config={"Labels": {_RECORD_LABEL: text}})
+        blobs = {
+            image.id: Blob.of(image.oci_config(["envbuild record"])),
+            empty: Blob.of(gzip.compress(tarstream.END, mtime=0), "gzip"),
         }
-        manifest = {
-            "schemaVersion": 2,
-            "mediaType": _IMAGE_TYPE,
-            "config": self._upload(json.dumps(config).encode(), "container.image.v1+json"),
-            "layers": [self._upload(gzip.compress(tarstream.END, mtime=0), "image.rootfs.diff.tar.gzip")],
-        }
-        self.put(tag, RemoteImage(json.dumps(manifest).encode(), _IMAGE_TYPE))
+        for blob in blobs.values():
+            self.upload(blob)
+        descriptors = {part: blob.descriptor for part, blob in blobs.items()}
+        self.put(tag, RemoteImage(manifest_of(image, descriptors, DOCKER_MANIFEST), DOCKER_MANIFEST))
 
-    def _config(self, image: RemoteImage) -> dict[str, Any] | None:
+    def _config(self, image: RemoteImage) -> bytes:
+        """Empty if it is gone or damaged."""
         digest = image.data["config"]["digest"]
-        response = self._http.request("GET", f"blobs/{digest}")
-        return dict(response.json()) if response and _digest(response.content) == digest else None
+        if digest not in self._configs:
+            response = self._http.request("GET", f"blobs/{digest}")
+            if not response or _digest(response.content) != digest:
+                return b""
+            self._configs[digest] = response.content
+        return self._configs[digest]
 
-    def _upload(self, data: bytes, kind: str) -> dict[str, object]:
-        digest = _digest(data)
-        if not self._http.request("HEAD", f"blobs/{digest}") and (
-            begun := self._http.request("POST", "blobs/uploads/")
-        ):
-            location = begun.headers["Location"]
-            target = f"{location}{'&' if '?' in location else '?'}digest={digest}"
-            self._http.request("PUT", target, {"Content-Type": "application/octet-stream"}, data)
-        return {"mediaType": _DOCKER + kind, "size": len(data), "digest": digest}
+
+@dataclass(frozen=True)
+class _Body:
+    """With a length, requests streams it whole and not in chunks; and it can be sent again after a login."""
+
+    blob: Blob
+
+    def __len__(self) -> int:
+        return self.blob.descriptor.size
+
+    def __iter__(self) -> Iterator[bytes]:
+        for chunk in self.blob.open():
+            stop_if_interrupted()
+            yield chunk

@@ -12,8 +12,8 @@ from envbuild.home.ledger import Intent
 from envbuild.model.manifest import Manifest
 from envbuild.model.names import ImageName, channel_name
 from envbuild.model.release import Release
-from envbuild.places.repository import RemoteImage, Repository
-from envbuild.releases import copies as custody
+from envbuild.places.repository import RemoteImage
+from envbuild.releases import copies
 from envbuild.releases.registry_records import RemoteHistory
 from envbuild.session import Session
 
@@ -143,9 +143,9 @@ class EngineChannel(Channel):
     def secure(self, manifest: Manifest, *, keep: bool) -> None:
         if self.tagged() == manifest.content.id:
             self.session.engine.tag(str(self), manifest.image)
-        custody.ensure_image(self.session, manifest)
+        copies.ensure_image(self.session, manifest)
         if keep:
-            custody.keep_copy(self.session, manifest)
+            copies.keep_copy(self.session, manifest)
 
     def point(self, manifest: Manifest) -> None:
         self.session.engine.tag(manifest.image, str(self))
@@ -166,7 +166,7 @@ class RegistryChannel(Channel):
 
     def __init__(self, session: Session, name: ImageName) -> None:
         super().__init__(session, name)
-        self.repository = Repository(name)
+        self.repository = session.repository(name)
         self._tag = name.tag or ""
         self.history = RemoteHistory(self.repository, self._tag)
         self._secured: dict[str, RemoteImage] = {}
@@ -218,7 +218,7 @@ class RegistryChannel(Channel):
         return [release for number in self.history.numbers for release in self.history.claims(number)]
 
     def manifest(self, manifest_id: str) -> Manifest:
-        return custody.fetch_records(self.session, self.repository, manifest_id)
+        return copies.fetch_records(self.session, self.repository, manifest_id)
 
     def tagged(self) -> str | None:
         image = self.repository.for_platform(self._tag, None)
@@ -238,16 +238,16 @@ class RegistryChannel(Channel):
 
     def tagged_reference(self) -> str:
         image = self.repository.for_platform(self._tag, None)
-        return str(custody.pinned_name(self.repository, image) if image else self.name)
+        return str(copies.pinned_name(self.repository, image) if image else self.name)
 
     def secure(self, manifest: Manifest, *, keep: bool) -> None:
-        self._secured[manifest.id] = custody.publish(self.session, manifest, self.repository)
+        self._secured[manifest.id] = copies.publish(self.session, manifest, self.repository)
         if keep and self._is_on_this_engine(manifest):
-            custody.keep_copy(self.session, manifest)
+            copies.keep_copy(self.session, manifest)
 
     def _is_on_this_engine(self, manifest: Manifest) -> bool:
         with suppress(Unavailable):
-            return bool(custody.find_image(self.session.engine, manifest))
+            return copies.is_on_engine(self.session, manifest)
         return False
 
     def point(self, manifest: Manifest) -> None:

@@ -1,82 +1,85 @@
-"""Keeps a manifest's image within reach: on an engine, as a second copy, and in a registry."""
+"""Keeps a manifest's image within reach: where it is to run, as a second copy, and in a registry."""
 
-from collections.abc import Iterator
-from contextlib import nullcontext, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
-from envbuild.engine.client import Engine, Image
 from envbuild.errors import EnvbuildError, Refused, Unavailable
-from envbuild.model.manifest import Content, Manifest
-from envbuild.model.names import ImageName
+from envbuild.model.image import MOST_LAYERS, Image
+from envbuild.model.manifest import Manifest
+from envbuild.model.names import ImageName, id_in_tag
+from envbuild.places.place import Place, copy
+from envbuild.places.registry import RegistryPlace, Relative
 from envbuild.places.repository import RemoteImage, Repository
-from envbuild.places.store import Copy
 from envbuild.releases.registry_records import RemoteRecords
+from envbuild.runners.runner import Runner
 from envbuild.session import Session
 
-
-def find_image(engine: Engine, manifest: Manifest) -> Image | None:
-    """The image under its permanent tag, which is mended if the image is there without it."""
-    content = manifest.content.id
-    if image := engine.holding(manifest.image, content):
-        return image
-    if manifest.annotations.docker_id and (image := engine.holding(manifest.annotations.docker_id, content)):
-        engine.tag(image.id, manifest.image)
-    return image
+# How many of a repository's images a push looks into, for layers that it need not send.
+_MOST_RELATIVES = 6
 
 
-def ensure_image(session: Session, manifest: Manifest, engine: Engine | None = None) -> None:
+def sources(session: Session, manifest: Manifest) -> Iterator[Place]:
+    """The nearest first."""
+    yield session.images
+    yield session.runner.place(manifest.image)
+    for origin in session.ledger.origins(manifest.id):
+        yield RegistryPlace(session.repository(ImageName.parse(origin)), manifest.tag, session.images)
+
+
+def is_on_engine(session: Session, manifest: Manifest) -> bool:
+    """Its permanent tag is mended, if the image is there without it."""
+    place = session.runner.place(manifest.image)
+    if place.missing(manifest.content):
+        return False
+    place.write(manifest.content, {})
+    return True
+
+
+def can_restore(session: Session, manifest: Manifest) -> bool:
+    """Without changing anything. A registry is taken at its word."""
+    if session.ledger.origins(manifest.id):
+        return True
+    lacking = session.images.missing(manifest.content)
+    return not lacking or lacking.isdisjoint(session.runner.place(manifest.image).missing(manifest.content))
+
+
+def why_unloadable(image: Image) -> str | None:
+    if len(image.layers) > MOST_LAYERS:
+        return f"it has {len(image.layers)} layers, and Docker loads and pulls at most {MOST_LAYERS}"
+    return None
+
+
+def ensure_image(session: Session, manifest: Manifest, runner: Runner | None = None) -> None:
     """Restores the image if it is gone. It is never rebuilt."""
-    engine = engine or session.engine
-    if find_image(engine, manifest):
-        return
-    failures: list[EnvbuildError] = []
-    for copy_or_repository in _other_places(session, manifest, engine):
-        try:
-            with session.progress.task(f"restoring {manifest.label}"):
-                if isinstance(copy_or_repository, Copy):
-                    session.copies.restore(engine, copy_or_repository, session.temporary_tag(), manifest.image)
-                else:
-                    _pull(engine, manifest, copy_or_repository)
-            return
-        except (Refused, Unavailable) as error:
-            failures.append(error)
-    why = " ".join(failure.message for failure in failures) or "No second copy or registry of it is known here."
-    kind = Unavailable if any(isinstance(failure, Unavailable) for failure in failures) else Refused
-    hint = "Import an export of it, or name it by a tag that it was pushed to."
-    raise kind("missing-image", f"The image of {manifest.label} is not on the engine. {why}", hint)
+    place = (runner or session.runner).place(manifest.image)
+    try:
+        _copy(session, manifest, place, f"restoring {manifest.label}")
+    except (Refused, Unavailable) as error:
+        if error.code != "missing-image":
+            raise
+        error.message = f"The image of {manifest.label} is not on the engine. {error.message}"
+        raise
 
 
-def _other_places(session: Session, manifest: Manifest, engine: Engine) -> Iterator[Copy | ImageName]:
-    if copy := session.copies.find(manifest.content.id):
-        yield copy
-    yield from (ImageName.parse(origin).tagged(manifest.tag) for origin in session.ledger.origins(manifest.id))
-    with suppress(Unavailable):
-        if not copy and session.engine.endpoint != engine.endpoint and find_image(session.engine, manifest):
-            yield keep_copy(session, manifest)
+def keep_copy(session: Session, manifest: Manifest) -> None:
+    try:
+        _copy(session, manifest, session.images, f"keeping a second copy of {manifest.image}")
+    except (Refused, Unavailable) as error:
+        error.message = f"No second copy of {manifest.label} could be kept. {error.message}"
+        raise
 
 
-def _pull(engine: Engine, manifest: Manifest, name: ImageName) -> None:
-    engine.pull(name, manifest.platform)
-    with engine.temporary_tag(str(name)) if str(name) != manifest.image else nullcontext():
-        if not engine.holding(str(name), manifest.content.id):
-            raise Refused("drift", f"{name} is not the image that the manifest describes.")
-        engine.tag(str(name), manifest.image)
-
-
-def keep_copy(session: Session, manifest: Manifest) -> Copy:
-    copy = session.copies.find(manifest.content.id)
-    if copy and not session.copies.damage(copy):
-        return copy
-    ensure_image(session, manifest)
-    return keep_content(session, manifest.image, manifest.content)
-
-
-def keep_content(session: Session, image: str, content: Content) -> Copy:
-    def keep() -> Copy:
-        with session.progress.task(f"keeping a second copy of {image}"):
-            return session.copies.keep(session.engine, image, content)
-
-    return session.once.do(("copy", content.id), keep)
+def _copy(session: Session, manifest: Manifest, target: Place, title: str) -> None:
+    image = manifest.content
+    try:
+        copy(image, sources(session, manifest), target, session.progress.task(title))
+    except Unavailable as error:
+        # Damage that left a file's time alone shows only now. Once it is known, that part comes from elsewhere.
+        known = session.images.damage(image.parts)
+        if error.code == "disk-full" or session.images.damage(image.parts, reread=True) == known:
+            raise
+        copy(image, sources(session, manifest), target, session.progress.task(title))
 
 
 def published(repository: Repository, manifest: Manifest) -> tuple[RemoteImage | None, str]:
@@ -94,29 +97,51 @@ def published(repository: Repository, manifest: Manifest) -> tuple[RemoteImage |
 
 def publish(session: Session, manifest: Manifest, repository: Repository) -> RemoteImage:
     """Image, manifest and evidence. What the registry has already is not sent again."""
+    place = RegistryPlace(repository, manifest.tag, session.images, lambda: _relatives(session, manifest, repository))
+    try:
+        _copy(session, manifest, place, f"pushing {repository.name.tagged(manifest.tag)}")
+    except EnvbuildError as error:
+        if error.code == "missing-image":
+            error.message = f"{published(repository, manifest)[1]}. {error.message}"
+        raise
     image, trouble = published(repository, manifest)
     if not image:
-        try:
-            ensure_image(session, manifest)
-        except EnvbuildError as error:
-            error.message = f"{trouble}. {error.message}"
-            raise
-        name = repository.name.tagged(manifest.tag)
-        with session.engine.temporary_tag(str(name)) if str(name) != manifest.image else nullcontext():
-            session.engine.tag(manifest.image, str(name))
-            with session.progress.task(f"pushing {name}"):
-                session.engine.push(name)
-        image, trouble = published(repository, manifest)
-        if not image:
-            raise Unavailable("registry-error", f"After the push, {trouble}.", "Check the registry's storage.")
-    top = repository.get(manifest.tag)
-    if top and top.digest != image.digest:
-        # A registry's clean-up deletes the children of a tagged index, so the tag goes on the child.
-        repository.put(manifest.tag, image)
+        raise Unavailable("registry-error", f"After the push, {trouble}.", "Check the registry's storage.")
+
     RemoteRecords(repository).publish(manifest, session.ledger.evidence(manifest.id))
     if str(repository.name) not in session.ledger.origins(manifest.id):
         session.ledger.add_origin(manifest.id, str(repository.name))
     return image
+
+
+def _relatives(session: Session, manifest: Manifest, repository: Repository) -> Iterator[Relative]:
+    """Images in that registry which may share layers with this one, the likeliest first."""
+    for name in _other_names(session, manifest):
+        if name.registry == repository.name.registry:
+            yield session.repository(name), name.digest or name.tag or "latest"
+
+    for earlier in session.ledger.last_pushed(str(repository.name), _MOST_RELATIVES):
+        if earlier.content.shared_depth(manifest.content):
+            yield repository, earlier.tag
+
+    # A new machine has no records, so it goes by the tags, and first by those of the same cell.
+    cell = manifest.tag.rpartition("-")[0]
+    tags = [tag for tag in repository.tags() if id_in_tag(tag) and not tag.startswith("envbuild-")]
+    for tag in sorted(tags, key=lambda tag: not tag.startswith(cell))[:_MOST_RELATIVES]:
+        yield repository, tag
+
+
+def _other_names(session: Session, manifest: Manifest) -> Iterable[ImageName]:
+    """What the image and its base are called in registries."""
+    base = manifest.annotations.base
+    for origin in session.ledger.origins(manifest.id):
+        yield ImageName.parse(origin).tagged(manifest.tag)
+    if base and base.digest:
+        yield replace(ImageName.parse(base.image), digest=base.digest)
+    # The engine also knows the names that they were pulled from or pushed to, such as a mirror's.
+    with suppress(Unavailable):
+        if found := session.engine.inspect(base.local_tag if base else manifest.image):
+            yield from map(ImageName.parse, found.repo_digests)
 
 
 def fetch_records(session: Session, repository: Repository, manifest_id: str) -> Manifest:

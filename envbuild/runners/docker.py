@@ -1,11 +1,8 @@
-"""Containers that never outlive the command. Files go in by copy, so the engine may be remote."""
+"""Docker as a runner: containers that never outlive the command. Files are copied in, so it may be remote."""
 
-import os
-import socket
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import docker.errors
@@ -13,64 +10,21 @@ import docker.types
 
 from envbuild import tarstream, tasks
 from envbuild.engine.client import Engine, EngineRefusal
+from envbuild.engine.endpoint import docker_programs
+from envbuild.engine.owner import owner_label
 from envbuild.errors import EnvbuildError
-from envbuild.files import unique
+from envbuild.files import chunks, unique
+from envbuild.model.proving import RunOptions
+from envbuild.places.engine import EnginePlace
+from envbuild.places.engine_images import EngineImages
+from envbuild.runners.docker_devices import reach_devices
+from envbuild.runners.runner import Access, DeviceAccess, DeviceRequest, Job, Outcome
 
-OWNER_LABEL = "envbuild.owner"
 _MOST_OUTPUT = 32 << 20
 _KILLED = 137
 
 
-@dataclass(frozen=True)
-class Access:
-    """How a container reaches devices and the engine's host."""
-
-    runtime: str | None = None
-    env: Mapping[str, str] = field(default_factory=dict)
-    devices: Sequence[str] = ()
-    # As for `docker run --volume`: SOURCE:TARGET[:ro].
-    mounts: Sequence[str] = ()
-    gpus: str | None = None
-    shm_size: str | None = None
-    network: str = "none"
-    # Without /etc/hosts and the like, a container starts in four fifths of the time.
-    set_up_network: bool = True
-
-    def cli_options(self) -> list[str]:
-        gpus = self.gpus and (self.gpus if self.gpus == "all" else f'"device={self.gpus}"')
-        single = {"runtime": self.runtime, "gpus": gpus, "shm-size": self.shm_size}
-        return [
-            *(f"--{name}={value}" for name, value in single.items() if value),
-            *(f"--env={name}={value}" for name, value in self.env.items()),
-            *(f"--device={device}" for device in self.devices),
-            *(f"--volume={mount}" for mount in self.mounts),
-        ]
-
-
-@dataclass(frozen=True)
-class Job:
-    image: str
-    command: Sequence[str]
-    timeout: float
-    access: Access
-    # Absolute path in the container to content.
-    files: Mapping[str, bytes | Path] = field(default_factory=dict)
-    through_entrypoint: bool = False
-    user: str | None = None
-    # Output that shows that the command began, and how long to wait for it.
-    sign_of_life: tuple[str, float] | None = None
-    on_output: "Callable[[Container, bytes], None] | None" = None
-
-
-@dataclass(frozen=True)
-class Outcome:
-    # None when the container did not start; the output then says why.
-    exit_code: int | None
-    output: str
-    timed_out: bool = False
-
-
-class Container:
+class DockerContainer:
     def __init__(self, engine: Engine, name: str, job: Job) -> None:
         self._engine, self.name, self._job = engine, name, job
 
@@ -121,8 +75,11 @@ class Container:
     def files_in(self, folder: str) -> Iterator[tuple[str, Iterator[bytes]]]:
         with self._engine.talking():
             data, _ = self._engine.api.get_archive(self.name, folder)
-            for name, stream in tarstream.read_files(data):
-                yield name.rpartition("/")[2], iter(stream.read1, b"")
+            for member, stream in tarstream.read_files(data):
+                yield member.name.rpartition("/")[2], chunks(stream)
+
+    def testinfra_host(self) -> tuple[str, Mapping[str, str]]:
+        return f"docker://{self.name}", self._engine.env
 
 
 @contextmanager
@@ -136,26 +93,69 @@ def _timer(seconds: float, action: Callable[[], None]) -> Iterator[None]:
         timer.cancel()
 
 
-@contextmanager
-def created(engine: Engine, job: Job) -> Iterator[Container]:
-    # The name is known before the request, so an interrupt at any moment can still remove the container.
-    container = Container(engine, f"envbuild-{unique()}", job)
-    try:
-        with tasks.stoppable(container.kill):
-            with engine.talking():
-                _create(engine, container.name, job)
-            if job.files:
-                container.put(job.files)
-            tasks.stop_if_interrupted()
-            yield container
-    finally:
-        with suppress(EnvbuildError), engine.talking():
-            engine.api.remove_container(container.name, v=True, force=True)
+class DockerRunner:
+    def __init__(self, images: EngineImages) -> None:
+        self._images, self.engine = images, images.engine
+
+    @property
+    def name(self) -> str:
+        return self.engine.name
+
+    @property
+    def endpoint(self) -> str:
+        return self.engine.endpoint
+
+    @property
+    def platform(self) -> str:
+        return self.engine.platform
+
+    @property
+    def is_local(self) -> bool:
+        return self.engine.is_local
+
+    @property
+    def plain_runtime(self) -> str | None:
+        return self.engine.plain_runtime
+
+    def place(self, image: str) -> EnginePlace:
+        return EnginePlace(self._images, image)
+
+    def device_access(self, image: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
+        return reach_devices(self, self.engine, image, options, wish)
+
+    @contextmanager
+    def created(self, job: Job) -> Iterator[DockerContainer]:
+        # The name is known before the request, so an interrupt at any moment can still remove the container.
+        container = DockerContainer(self.engine, f"envbuild-{unique()}", job)
+        try:
+            with tasks.stoppable(container.kill):
+                with self.engine.talking():
+                    _create(self.engine, container.name, job)
+                if job.files:
+                    container.put(job.files)
+                tasks.stop_if_interrupted()
+                yield container
+        finally:
+            with suppress(EnvbuildError), self.engine.talking():
+                self.engine.api.remove_container(container.name, v=True, force=True)
+
+    def command_line(self, image: str, access: Access, options: Sequence[str], command: Sequence[str]) -> list[str]:
+        docker_programs()
+        return ["docker", "run", "--rm", "--pull=never", *_cli_options(access), *options, image, *command]
+
+    def remove_orphans(self) -> None:
+        self.engine.remove_orphans()
 
 
-def run(engine: Engine, job: Job) -> Outcome:
-    with created(engine, job) as container:
-        return container.run()
+def _cli_options(access: Access) -> list[str]:
+    gpus = access.gpus and (access.gpus if access.gpus == "all" else f'"device={access.gpus}"')
+    single = {"runtime": access.runtime, "gpus": gpus, "shm-size": access.shm_size}
+    return [
+        *(f"--{name}={value}" for name, value in single.items() if value),
+        *(f"--env={name}={value}" for name, value in access.env.items()),
+        *(f"--device={device}" for device in access.devices),
+        *(f"--volume={mount}" for mount in access.mounts),
+    ]
 
 
 def _create(engine: Engine, name: str, job: Job) -> None:
@@ -178,33 +178,9 @@ def _create(engine: Engine, name: str, job: Job) -> None:
         name=name,
         user=job.user,
         environment=dict(access.env),
-        labels={OWNER_LABEL: f"{_machine()}:{os.getpid()}"},
+        labels=owner_label(),
         host_config=host,
         network_disabled=not access.set_up_network,
         healthcheck={"test": ["NONE"]},
         use_config_proxy=access.network != "none",
     )
-
-
-def _machine() -> str:
-    """Process ids mean something only within one host and one PID namespace."""
-    namespace = Path("/proc/self/ns/pid")
-    return f"{socket.gethostname()}/{namespace.stat().st_ino if namespace.exists() else 0}"
-
-
-def remove_orphans(engine: Engine) -> None:
-    """Remove the containers of commands on this machine that were killed outright; one may still hold a card."""
-    with engine.talking():
-        for container in engine.api.containers(all=True, filters={"label": OWNER_LABEL}):
-            machine, _, process = container["Labels"][OWNER_LABEL].rpartition(":")
-            if machine == _machine() and not _is_running(int(process)):
-                with suppress(docker.errors.APIError):
-                    engine.api.remove_container(container["Id"], v=True, force=True)
-
-
-def _is_running(process: int) -> bool:
-    try:
-        os.kill(process, 0)
-    except OSError as error:
-        return isinstance(error, PermissionError)
-    return True

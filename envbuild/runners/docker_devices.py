@@ -2,66 +2,41 @@
 
 import re
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from envbuild.engine.client import Engine
-from envbuild.errors import BadInput
 from envbuild.model.proving import RunOptions
-from envbuild.runners import docker as containers
-from envbuild.runners.docker import Access, Job
+from envbuild.runners.runner import Access, DeviceAccess, DeviceRequest, Job, Runner, run_job
 
 
-@dataclass(frozen=True)
-class Wish:
-    """--runtime and --devices."""
-
-    runtime: str | None = None
-    devices: str = "all"
-
-    def __post_init__(self) -> None:
-        if not re.fullmatch(r"\w[\w-]*(,\w[\w-]*)*", self.devices, re.ASCII):
-            raise BadInput("bad-devices", f"--devices '{self.devices}' names no cards.", "Write all, 0 or 0,1.")
-
-
-@dataclass(frozen=True)
-class Reach:
-    access: Access
-    # Why the cards are out of reach; `access` is then a plain container's.
-    obstacle: str | None = None
-    notice: str | None = None
-
-    @property
-    def runtime(self) -> str | None:
-        return self.access.runtime or ("--gpus" if self.access.gpus else None)
-
-
-def reach_devices(engine: Engine, image: str, options: RunOptions, wish: Wish) -> Reach:
-    """`image` serves only to look at the engine's host, where the stack needs that."""
+def reach_devices(runner: Runner, engine: Engine, image: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
     access = Access(env=dict(options.env), shm_size=options.shm_size)
     runtime, notice = choose_runtime(engine, options, wish)
     plain = options.without_runtime if wish.runtime in (None, engine.plain_runtime) else None
     if plain and runtime in (None, engine.plain_runtime):
         if plain.gpus:
-            return Reach(access if wish.runtime else replace(access, gpus=wish.devices))
-        present = _on_host(engine, image, options, [*plain.nodes, *plain.mounts])
+            return DeviceAccess(access if wish.runtime else replace(access, gpus=wish.devices))
+        present = _on_host(runner, image, options, [*plain.nodes, *plain.mounts])
         if cards := _cards(options, wish, present):
             nodes = [*(f"{options.card_node}{card}" for card in cards), *plain.nodes]
             mounts = [f"{path}:{path}:ro" for path in plain.mounts if path in present]
             devices = [node for node in nodes if node in present]
             if nodes[0] in present:
-                return Reach(replace(access, runtime=engine.plain_runtime, devices=devices, mounts=mounts))
-        return Reach(Access(), f"{missing_runtime(engine, options, wish)}, and its host has no {options.card_node}N")
+                return DeviceAccess(replace(access, runtime=engine.plain_runtime, devices=devices, mounts=mounts))
+        return DeviceAccess(
+            Access(), f"{missing_runtime(engine, options, wish)}, and its host has no {options.card_node}N"
+        )
     if runtime is None and (wish.runtime or options.runtimes):
-        return Reach(Access(), missing_runtime(engine, options, wish))
+        return DeviceAccess(Access(), missing_runtime(engine, options, wish))
     selection = wish.devices
     if selection == "all" and options.card_node:
-        selection = ",".join(_cards(options, wish, _on_host(engine, image, options, []))) or "0"
+        selection = ",".join(_cards(options, wish, _on_host(runner, image, options, []))) or "0"
     env = {**access.env, **({options.select: selection} if options.select else {})}
-    return Reach(replace(access, runtime=runtime or engine.plain_runtime, env=env), notice=notice)
+    return DeviceAccess(replace(access, runtime=runtime or engine.plain_runtime, env=env), notice=notice)
 
 
-def choose_runtime(engine: Engine, options: RunOptions, wish: Wish) -> tuple[str | None, str | None]:
+def choose_runtime(engine: Engine, options: RunOptions, wish: DeviceRequest) -> tuple[str | None, str | None]:
     """The runtime, and a notice if it stands in for the one that was asked for."""
     if wish.runtime in engine.runtimes:
         return wish.runtime, None
@@ -71,12 +46,12 @@ def choose_runtime(engine: Engine, options: RunOptions, wish: Wish) -> tuple[str
     return found, found and wish.runtime and f"The engine has no runtime '{wish.runtime}'; using '{found}' instead."
 
 
-def missing_runtime(engine: Engine, options: RunOptions, wish: Wish) -> str:
+def missing_runtime(engine: Engine, options: RunOptions, wish: DeviceRequest) -> str:
     wanted = options.runtimes if wish.runtime in (None, engine.plain_runtime, *options.runtimes) else [wish.runtime]
     return f"the engine has no runtime {' or '.join(map(repr, wanted))} (it has {', '.join(engine.runtimes)})"
 
 
-def _cards(options: RunOptions, wish: Wish, present: set[str]) -> list[str]:
+def _cards(options: RunOptions, wish: DeviceRequest, present: set[str]) -> list[str]:
     if wish.devices != "all":
         spans = [re.fullmatch(r"(\d{1,3})-(\d{1,3})", part) or part for part in wish.devices.split(",")]
         return [
@@ -88,14 +63,12 @@ def _cards(options: RunOptions, wish: Wish, present: set[str]) -> list[str]:
     return sorted(filter(str.isdigit, numbers), key=int)
 
 
-def _on_host(engine: Engine, image: str, options: RunOptions, paths: list[str]) -> set[str]:
+def _on_host(runner: Runner, image: str, options: RunOptions, paths: list[str]) -> set[str]:
     """Which of the paths, and which cards' nodes, exist on the engine's host, which may be another machine."""
-    if engine.is_local:
+    if runner.is_local:
         node = Path(options.card_node or "/dev/null")
         return {path for path in paths if Path(path).exists()} | set(map(str, node.parent.glob(f"{node.name}[0-9]*")))
     words = [shlex.quote(path) for path in paths] + [f"{shlex.quote(options.card_node or '/dev/null')}[0-9]*"]
     script = f'for path in {" ".join(f"/.host{word}" for word in words)}; do ls -d "$path" 2>/dev/null; done'
-    outcome = containers.run(
-        engine, Job(image, ["/bin/sh", "-c", script], 60, Access(mounts=["/:/.host:ro"]), user="0")
-    )
+    outcome = run_job(runner, Job(image, ["/bin/sh", "-c", script], 60, Access(mounts=["/:/.host:ro"]), user="0"))
     return {line.removeprefix("/.host") for line in outcome.output.splitlines()}

@@ -21,7 +21,7 @@ from envbuild.model.manifest import Manifest
 from envbuild.model.proving import Framework
 from envbuild.model.settings import ACCEPT_CHECK
 from envbuild.releases.copies import ensure_image
-from envbuild.runners.docker_devices import Wish
+from envbuild.runners.runner import DeviceRequest
 from envbuild.session import Session
 from envbuild.stacks.readers import diagnose
 from envbuild.workflows import testing
@@ -37,7 +37,7 @@ _STATUS: dict[str, Status] = {"accepted": "passed", "rejected": "failed", "incon
 
 @dataclass(frozen=True)
 class AcceptOptions:
-    wish: Wish = field(default_factory=Wish)
+    wish: DeviceRequest = field(default_factory=DeviceRequest)
     run: str | None = None
     mounts: Sequence[str] = ()
     max_slowdown: float = 10
@@ -66,7 +66,7 @@ def accept(session: Session, old: Manifest, new: Manifest, options: AcceptOption
     logs = session.logs / ACCEPT_CHECK
     with session.using_store():
         trials = [_trial(session, manifest, options) for manifest in (old, new)]
-        with testing.holding_cards(session, [session.engine], new):
+        with testing.holding_cards(session, [session.runner], new):
             host = [_host(trial) for trial in trials][1]
             _run_rounds(session, groups, trials, options, logs)
     judgement = judge_upgrade(groups, options.max_slowdown, options.loss_tolerance)
@@ -129,7 +129,7 @@ def _groups(old: Manifest, new: Manifest, options: AcceptOptions) -> list[Group]
 
 def _trial(session: Session, manifest: Manifest, options: AcceptOptions) -> Trial:
     ensure_image(session, manifest)
-    trial = testing.open_trial(session, session.engine, manifest, testing.TestOptions(options.wish))
+    trial = testing.open_trial(session, session.runner, manifest, testing.TestOptions(options.wish))
     access = trial.reach.access
     # A loader's workers hand batches over in shared memory, of which Docker gives 64 MB.
     access = replace(access, mounts=[*access.mounts, *options.mounts], shm_size=access.shm_size or "2g")
@@ -154,7 +154,7 @@ def _run_rounds(session: Session, groups: list[Group], trials: list[Trial], opti
     patience = 6 * options.timeout + 60
     # A process that ran other groups too would be warmer than the baseline's.
     sides = [trials[min(index, 1)] for index in range(len(groups))]
-    residents = [Resident(trial.engine, trial.manifest, trial.reach.access, patience) for trial in sides]
+    residents = [Resident(trial.runner, trial.manifest, trial.reach.access, patience) for trial in sides]
     try:
         for number in range(1, (options.rounds or 2 * least) + 1):
             # One early look only: each look is another chance for noise to decide.

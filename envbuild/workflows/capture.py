@@ -27,7 +27,7 @@ def capture(session: Session, reference: str, stack_name: str | None = None, pyt
         if not image:
             raise BadInput("no-image", f"The engine has no image {reference}.", "Pull or load it first.")
         with session.progress.task(f"taking the inventory of {reference}"):
-            seen = survey.Survey.parse(survey.survey_text(engine, image.id, python))
+            seen = survey.Survey.parse(survey.survey_text(session.runner, image.id, python))
             interpreter = seen.python(python, [package for stack in stacks for package in stack.packages])
             if python and not interpreter:
                 found = ", ".join(path for path, _, _ in seen.pythons) or "none"
@@ -62,8 +62,8 @@ def _look_inside(
     if python:
         toolchains = {stack.name or "": stack.toolchain for stack in stacks}
         try:
-            inventory = survey.take_inventory(session.engine, image, python, None, thorough=True)
-            sdks = survey.find_sdks(session.engine, image, python, toolchains)
+            inventory = survey.take_inventory(session.runner, image, python, None, thorough=True)
+            sdks = survey.find_sdks(session.runner, image, python, toolchains)
         except Refused as error:
             session.progress.warn(f"{error.message} The image is recorded without them.")
 

@@ -11,7 +11,8 @@ from envbuild.errors import EnvbuildError
 from envbuild.model.evidence import Host
 from envbuild.model.finding import Finding
 from envbuild.model.stack import Stack
-from envbuild.runners.docker_devices import Wish, choose_runtime, missing_runtime
+from envbuild.runners.docker_devices import choose_runtime, missing_runtime
+from envbuild.runners.runner import DeviceRequest
 from envbuild.session import Session
 from envbuild.stacks import load_stack
 from envbuild.workflows.host import ask_container, ask_host
@@ -20,7 +21,7 @@ _LITTLE_SPACE = 30 << 30
 _NO_SPACE = 1 << 30
 
 
-def doctor(session: Session, stack_name: str | None, wish: Wish) -> tuple[list[Finding], Host | None]:
+def doctor(session: Session, stack_name: str | None, wish: DeviceRequest) -> tuple[list[Finding], Host | None]:
     stack = load_stack(stack_name) if stack_name else None
     findings: list[Finding] = []
     engine: Engine | None = None
@@ -43,7 +44,7 @@ def doctor(session: Session, stack_name: str | None, wish: Wish) -> tuple[list[F
     return [*findings, _store(session)], host
 
 
-def _runtime(engine: Engine, stack: Stack | None, wish: Wish) -> Finding:
+def _runtime(engine: Engine, stack: Stack | None, wish: DeviceRequest) -> Finding:
     options = (stack or Stack()).run
     runtime, notice = choose_runtime(engine, options, wish)
     if runtime or not (options.runtimes or wish.runtime):
@@ -55,7 +56,7 @@ def _runtime(engine: Engine, stack: Stack | None, wish: Wish) -> Finding:
     return Finding("runtime", "failed", message, remedy)
 
 
-def _cards(session: Session, engine: Engine | None, stack: Stack, wish: Wish) -> tuple[Host, list[Finding]]:
+def _cards(session: Session, engine: Engine | None, stack: Stack, wish: DeviceRequest) -> tuple[Host, list[Finding]]:
     """On the host and in a container: a runtime that is registered is not always one that works."""
     assert stack.run.reader
     tool = stack.run.reader.run[0].split()[0]

@@ -8,7 +8,6 @@ from envbuild.errors import BadInput
 from envbuild.matrix.lockfile import read_lock
 from envbuild.model.lock import LockedBase
 from envbuild.releases.channels import settle_interrupted
-from envbuild.runners.docker import remove_orphans
 from envbuild.session import Session
 from envbuild.workflows.records import held_by_channels
 
@@ -34,9 +33,11 @@ def collect(session: Session, keep: int, *, dry_run: bool) -> Collected:
         files, bases = _locked(session)
         files |= {sha256 for manifest in kept for sha256 in manifest.annotations.inputs.values()}
         bases += [manifest.annotations.base for manifest in kept if manifest.annotations.base]
-        contents = {*(manifest.content.id for manifest in kept), *(base.content for base in bases), *files}
-        copies = session.copies.all()
-        files |= {sha256 for copy in copies if copy.content in contents for sha256 in copy.blobs}
+        parts = {part for manifest in kept for part in manifest.content.parts}
+        # The inputs of an import name its bases.
+        wanted_bases = {*(base.content for base in bases), *files}
+        parts |= {part for copy in session.images.copies() if copy.content in wanted_bases for part in copy.parts}
+        files |= session.images.files_of(parts)
 
         ours = {manifest.image for manifest in manifests if manifest.id not in kept_ids}
         ours |= {one.annotations.base.local_tag for one in manifests if one.annotations.base}
@@ -50,10 +51,8 @@ def collect(session: Session, keep: int, *, dry_run: bool) -> Collected:
         shutil.rmtree(store.partials, ignore_errors=True)
         for sha256 in unneeded:
             store.path(sha256).unlink()
-        for copy in copies:
-            if copy.content not in contents:
-                session.copies.forget(copy)
-        remove_orphans(engine)
+        session.images.forget_all_but(parts)
+        engine.remove_orphans()
         collected.images = [tag for tag in tags if engine.untag(tag)]
         for folder in (session.home / "logs").glob("*"):
             if folder.stat().st_mtime < recently:

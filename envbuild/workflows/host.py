@@ -14,8 +14,8 @@ from envbuild.model import versions
 from envbuild.model.evidence import Host
 from envbuild.model.manifest import Manifest
 from envbuild.model.stack import Stack
-from envbuild.releases.copies import find_image
-from envbuild.runners.docker_devices import Wish, reach_devices
+from envbuild.releases.copies import is_on_engine
+from envbuild.runners.runner import DeviceRequest
 from envbuild.session import Session
 from envbuild.stacks import load_stack, shipped_names
 
@@ -36,17 +36,19 @@ def _run(command: str) -> StepResult:
     return StepResult(command, stdout=done.stdout, stderr=done.stderr, exit_code=done.returncode)
 
 
-def ask_container(session: Session, manifests: Sequence[Manifest], wish: Wish) -> tuple[Host, Obstacle | None] | None:
+def ask_container(
+    session: Session, manifests: Sequence[Manifest], wish: DeviceRequest
+) -> tuple[Host, Obstacle | None] | None:
     """Run it under the runtime, in the first of these images that the engine has."""
-    engine = session.engine
+    runner = session.runner
     for manifest in manifests:
-        if manifest.run.reader and manifest.inventory.interpreter and find_image(engine, manifest):
-            reach = reach_devices(engine, manifest.image, manifest.run, wish)
-            return Trial(engine, manifest, reach, session.logs).look_at_host()
+        if manifest.run.reader and manifest.inventory.interpreter and is_on_engine(session, manifest):
+            reach = runner.device_access(manifest.image, manifest.run, wish)
+            return Trial(runner, manifest, reach, session.logs).look_at_host()
     return None
 
 
-def current_driver(session: Session, manifests: Sequence[Manifest], wish: Wish) -> str | None:
+def current_driver(session: Session, manifests: Sequence[Manifest], wish: DeviceRequest) -> str | None:
     if not manifests[0].run.reader:
         return None
     with suppress(Unavailable):

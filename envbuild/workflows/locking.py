@@ -177,7 +177,7 @@ class Locker:
 
         session, foundations = self.session, self.foundations
         builder = SourceBuilder(
-            lambda: session.engine,
+            lambda: session.runner,
             lambda: foundations.image(spec, foundation),
             python,
             SCRIPTS,

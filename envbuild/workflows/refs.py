@@ -9,7 +9,6 @@ from envbuild.errors import BadInput, Refused
 from envbuild.model.manifest import Manifest, parse_manifest
 from envbuild.model.names import ImageName, id_in_tag
 from envbuild.model.release import lineage
-from envbuild.places.repository import Repository
 from envbuild.releases.channels import Channel, open_channel
 from envbuild.releases.copies import fetch_records
 from envbuild.session import Session
@@ -27,7 +26,7 @@ def resolve(session: Session, ref: str) -> Manifest:
         name = ImageName.parse(ref)
         manifest_id = id_in_tag(name.tag or "")
         if name.registry and manifest_id and not any(one.image == ref for one in ledger.manifests(manifest_id)):
-            return fetch_records(session, Repository(name), manifest_id)
+            return fetch_records(session, session.repository(name), manifest_id)
         return _only(ref, ledger.manifests(manifest_id) if manifest_id else [])
     repository, _, cell = ref.rpartition("@")
     rendered = [one for found in ledger.latest(repository or None, cell) if (one := ledger.manifest(found))]

@@ -8,7 +8,7 @@ from envbuild.model.difference import Change, compare
 from envbuild.model.evidence import objections, on_driver, proven_drivers
 from envbuild.model.manifest import Manifest
 from envbuild.model.release import Release
-from envbuild.releases import copies as custody
+from envbuild.releases import copies
 from envbuild.releases.channels import Channel, RegistryChannel, open_channel
 from envbuild.session import Session
 from envbuild.workflows.refs import no_history, resolve
@@ -50,6 +50,9 @@ def promote(session: Session, ref: str, channel_text: str, request: Request, *, 
         live = _live(session, channel, request)
         previous = channel.manifest(live.manifest) if live else None
         repairing = live is not None and live.manifest == manifest.id
+        if trouble := copies.why_unloadable(manifest.content):
+            message = f"{manifest.label} may not be promoted, since it could never be restored: {trouble}."
+            raise Refused("too-many-layers", message, "Build it again on a base with fewer layers.")
         doubts = [] if repairing else _doubts(session, [manifest], request)
         if doubts and not force:
             hint = f'Run `envbuild test {manifest.id[:12]}` on a host with the card, or use --force --reason "...".'
@@ -113,16 +116,15 @@ def _secure_target(channel: Channel, manifest: Manifest, request: Request) -> No
     try:
         if not request.dry_run:
             channel.secure(manifest, keep=False)
-        elif not (isinstance(channel, RegistryChannel) and custody.published(channel.repository, manifest)[0]):
-            copy = session.copies.find(manifest.content.id)
-            has_copy = (copy and not session.copies.damage(copy)) or session.ledger.origins(manifest.id)
-            if not has_copy and not session.engine.holding(manifest.image, manifest.content.id):
-                raise Refused(
-                    "missing-image", f"The image of {manifest.label} cannot be had.", "Import an export of it."
-                )
+        elif not _is_published(channel, manifest) and not copies.can_restore(session, manifest):
+            raise Refused("missing-image", f"The image of {manifest.label} cannot be had.", "Import an export of it.")
     except (Refused, Unavailable) as error:
         error.message += f" {channel} stays as it was."
         raise
+
+
+def _is_published(channel: Channel, manifest: Manifest) -> bool:
+    return isinstance(channel, RegistryChannel) and copies.published(channel.repository, manifest)[0] is not None
 
 
 def _chosen(session: Session, channel: Channel, ref: str) -> Release:
@@ -161,10 +163,10 @@ def _doubts(session: Session, manifests: list[Manifest], request: Request) -> li
     evidence = session.ledger.evidence(manifest.id)
     doubts = objections(manifest, evidence)
     if not driver and manifest.run.reader:
-        from envbuild.runners.docker_devices import Wish
+        from envbuild.runners.runner import DeviceRequest
         from envbuild.workflows.host import current_driver
 
-        driver = current_driver(session, manifests, Wish(request.runtime, request.devices))
+        driver = current_driver(session, manifests, DeviceRequest(request.runtime, request.devices))
     if driver and not doubts and objections(manifest, on_driver(evidence, driver)):
         proven = ", ".join(proven_drivers(manifest, evidence)) or "none"
         doubts.append(f"it has not passed on driver {driver} (it has on: {proven})")

@@ -10,7 +10,7 @@ from envbuild.buildkit.build import BuildOptions
 from envbuild.buildkit.context import prune
 from envbuild.checks import definitions
 from envbuild.checks.pins import judge_pins, pins_of
-from envbuild.engine.client import Image
+from envbuild.engine.client import EngineImage
 from envbuild.foundation.survey import take_inventory
 from envbuild.images.bake import bake_file
 from envbuild.images.dockerfile import Rendered, render_cell, write_dockerfile
@@ -22,8 +22,8 @@ from envbuild.model.evidence import Evidence, Host
 from envbuild.model.lock import LockedBase
 from envbuild.model.manifest import Annotations, Inventory, Manifest
 from envbuild.model.names import ENVIRONMENT_PYTHON
-from envbuild.releases.copies import find_image
-from envbuild.runners.docker_devices import Wish, reach_devices
+from envbuild.releases.copies import is_on_engine
+from envbuild.runners.runner import DeviceRequest
 from envbuild.session import Session
 from envbuild.workflows import testing
 from envbuild.workflows.build_queue import BuildQueue
@@ -67,10 +67,10 @@ def render(session: Session, path: Path, options: RenderOptions) -> tuple[Loaded
     return matrix, outcomes
 
 
-def _warn_of_missing_device(session: Session, matrix: LoadedMatrix, wish: Wish) -> None:
+def _warn_of_missing_device(session: Session, matrix: LoadedMatrix, wish: DeviceRequest) -> None:
     run = matrix.stack.run
     if session.engine.is_local or not run.card_node:
-        reach = reach_devices(session.engine, "", run, wish)
+        reach = session.runner.device_access("", run, wish)
         if reach.obstacle:
             session.progress.warn(
                 f"No device: {reach.obstacle}. Images are built and recorded; their checks cannot run."
@@ -131,7 +131,7 @@ class Renderer:
         rendered, toolchain = self._rendered[outcome.cell.name], spec.stack.toolchain
         key = digest_of([rendered.key, toolchain and toolchain.compact(), self.locker.matrix.name, outcome.cell.name])
         known = session.ledger.built_by(key)
-        if known and (image := find_image(engine, known)):
+        if known and is_on_engine(session, known) and (image := engine.inspect(known.image)):
             was_latest = session.ledger.latest(known.name, known.cell) == [known.id]
             manifest = self._record(outcome, image, known.inventory, key, tagged=known.id)
             outcome.status = "unchanged" if was_latest and manifest.id == known.id else "built"
@@ -153,9 +153,11 @@ class Renderer:
         assert outcome.locked
         spec, wheels = outcome.spec, outcome.locked.wheels
         unpacked = [] if spec.settings.files or spec.settings.post_install else [wheel.name for wheel in wheels]
-        return take_inventory(self.session.engine, image, ENVIRONMENT_PYTHON, spec.stack.toolchain, unpacked=unpacked)
+        return take_inventory(self.session.runner, image, ENVIRONMENT_PYTHON, spec.stack.toolchain, unpacked=unpacked)
 
-    def _record(self, outcome: CellOutcome, image: Image, inventory: Inventory, key: str, tagged: str = "") -> Manifest:
+    def _record(
+        self, outcome: CellOutcome, image: EngineImage, inventory: Inventory, key: str, tagged: str = ""
+    ) -> Manifest:
         spec, locked, foundations = outcome.spec, outcome.locked, self.locker.foundations
         assert locked and outcome.dockerfile
         packages = foundations.describe_python(spec, locked.foundation, locked.python.path)["packages"]

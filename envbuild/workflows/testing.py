@@ -7,15 +7,13 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
 from envbuild.checks.runner import Trial
-from envbuild.engine.client import Engine
 from envbuild.errors import BadInput, EnvbuildError, Refused, Unavailable
 from envbuild.model.document import digest_of
 from envbuild.model.evidence import Evidence, Host, Result, latest_results
 from envbuild.model.manifest import CheckDefinition, Manifest
 from envbuild.model.names import did_you_mean
 from envbuild.releases.copies import ensure_image
-from envbuild.runners.docker import remove_orphans
-from envbuild.runners.docker_devices import Wish, reach_devices
+from envbuild.runners.runner import DeviceRequest, Runner
 from envbuild.session import Session
 from envbuild.tasks import in_parallel
 from envbuild.workflows.host import driver_warnings
@@ -28,7 +26,7 @@ _ACROSS_NODES = "collectives"
 class TestOptions:
     __test__ = False
 
-    wish: Wish = field(default_factory=Wish)
+    wish: DeviceRequest = field(default_factory=DeviceRequest)
     full: bool = False
     names: Sequence[str] = ()
     timeout: float | None = None
@@ -44,22 +42,22 @@ class HostOutcome:
     error: EnvbuildError | None
 
 
-def test_fleet(session: Session, manifest: Manifest, options: TestOptions, engines: Sequence[str]) -> list[HostOutcome]:
+def test_fleet(session: Session, manifest: Manifest, options: TestOptions, runners: Sequence[str]) -> list[HostOutcome]:
     """With no engines named, on the default one, or the first node."""
     _selected(manifest, options)
 
     def on(name: str | None) -> HostOutcome:
         try:
-            engine = session.engine_named(name)
-            ensure_image(session, manifest, engine)
-            evidence = run_checks(session, manifest, options, engine)
+            runner = session.runner_named(name)
+            ensure_image(session, manifest, runner)
+            evidence = run_checks(session, manifest, options, runner)
         except (Refused, Unavailable) as error:
-            if len(engines) < 2:
+            if len(runners) < 2:
                 raise
             return HostOutcome(name or "", None, error)
-        return HostOutcome(name or engine.endpoint, evidence, checks_error(evidence.checks, options.names))
+        return HostOutcome(name or runner.endpoint, evidence, checks_error(evidence.checks, options.names))
 
-    names: Sequence[str | None] = engines or options.nodes[:1] or [None]
+    names: Sequence[str | None] = runners or options.nodes[:1] or [None]
     with session.using_store():
         return in_parallel(on, names, 16)
 
@@ -80,35 +78,35 @@ def _selected(manifest: Manifest, options: TestOptions) -> list[CheckDefinition]
     return [check.model_copy(update=timeout) for check in manifest.checks if check.name in names]
 
 
-def open_trial(session: Session, engine: Engine, manifest: Manifest, options: TestOptions) -> Trial:
-    reach = reach_devices(engine, manifest.image, manifest.run, options.wish)
+def open_trial(session: Session, runner: Runner, manifest: Manifest, options: TestOptions) -> Trial:
+    reach = runner.device_access(manifest.image, manifest.run, options.wish)
     if reach.notice:
         session.progress.warn(reach.notice)
-    logs = session.logs / manifest.cell / f"{manifest.id[:6]}-{digest_of(engine.endpoint)[:6]}"
-    return Trial(engine, manifest, reach, logs, options.allow_host_tests)
+    logs = session.logs / manifest.cell / f"{manifest.id[:6]}-{digest_of(runner.endpoint)[:6]}"
+    return Trial(runner, manifest, reach, logs, options.allow_host_tests)
 
 
 @contextmanager
-def holding_cards(session: Session, engines: Sequence[Engine], manifest: Manifest) -> Iterator[None]:
+def holding_cards(session: Session, runners: Sequence[Runner], manifest: Manifest) -> Iterator[None]:
     """One card runs one check at a time, whichever command or thread of this home asks."""
     with ExitStack() as stack:
-        for endpoint, engine in sorted({engine.endpoint: engine for engine in engines}.items()):
+        for endpoint, runner in sorted({runner.endpoint: runner for runner in runners}.items()):
             if manifest.run.reader:
-                stack.enter_context(session.lock(f"cards {endpoint}", f"the cards of {engine.name}"))
-            session.once.do(("orphans", endpoint), lambda engine=engine: remove_orphans(engine))  # type: ignore[misc]
+                stack.enter_context(session.lock(f"cards {endpoint}", f"the cards of {runner.name}"))
+            session.once.do(("orphans", endpoint), runner.remove_orphans)
         yield
 
 
-def run_checks(session: Session, manifest: Manifest, options: TestOptions, engine: Engine | None = None) -> Evidence:
-    engine = engine or session.engine
+def run_checks(session: Session, manifest: Manifest, options: TestOptions, runner: Runner | None = None) -> Evidence:
+    runner = runner or session.runner
     checks = _selected(manifest, options)
     across = [check for check in checks if check.name == _ACROSS_NODES and len(options.nodes) > 1]
     here = [check for check in checks if check not in across]
     records = []
-    with session.progress.task(f"{manifest.cell}: checking on {engine.name}"):
+    with session.progress.task(f"{manifest.cell}: checking on {runner.name}"):
         if here:
-            with holding_cards(session, [engine], manifest):
-                records.append(open_trial(session, engine, manifest, options).run(here))
+            with holding_cards(session, [runner], manifest):
+                records.append(open_trial(session, runner, manifest, options).run(here))
         if across:
             records.append(_across_nodes(session, manifest, options, across[0]))
     evidence = records[0].model_copy(update={"checks": [result for record in records for result in record.checks]})
@@ -119,20 +117,20 @@ def run_checks(session: Session, manifest: Manifest, options: TestOptions, engin
 
 
 def _across_nodes(session: Session, manifest: Manifest, options: TestOptions, check: CheckDefinition) -> Evidence:
-    engines = [session.engine_named(node) for node in options.nodes]
-    address = options.master_address or urlsplit(engines[0].endpoint).hostname
-    if not address and not all(engine.is_local for engine in engines):
+    runners = [session.runner_named(node) for node in options.nodes]
+    address = options.master_address or urlsplit(runners[0].endpoint).hostname
+    if not address and not all(runner.is_local for runner in runners):
         hint = "Give --master-address, or name a remote node first."
         raise BadInput("no-address", "The other nodes need an address at which to reach the first.", hint)
     # Below the range from which the system picks ports.
-    given = {"nodes": len(engines), "address": address or "127.0.0.1", "port": random.randrange(20000, 30000)}
+    given = {"nodes": len(runners), "address": address or "127.0.0.1", "port": random.randrange(20000, 30000)}
     trials = []
-    for node, engine in enumerate(engines):
-        ensure_image(session, manifest, engine)
-        trial = open_trial(session, engine, manifest, options)
+    for node, runner in enumerate(runners):
+        ensure_image(session, manifest, runner)
+        trial = open_trial(session, runner, manifest, options)
         reach = replace(trial.reach, access=replace(trial.reach.access, network="host"))
         trials.append(replace(trial, reach=reach, logs=trial.logs / f"node-{node}"))
-    with holding_cards(session, engines, manifest):
+    with holding_cards(session, runners, manifest):
         for trial in trials:
             # The others would wait for a node with no card until the deadline, and then fail.
             if trial.look_at_host()[1]:
@@ -146,12 +144,12 @@ def _across_nodes(session: Session, manifest: Manifest, options: TestOptions, ch
 def passed_here(session: Session, manifest: Manifest, options: TestOptions) -> list[Result] | None:
     """The earlier results, if every check has passed with this driver, device and runtime."""
     evidence = session.ledger.evidence(manifest.id)
-    trial = open_trial(session, session.engine, manifest, options)
+    trial = open_trial(session, session.runner, manifest, options)
     if not evidence or trial.reach.obstacle:
         return None
 
     def look() -> Host | None:
-        with holding_cards(session, [session.engine] if manifest.run.reader else [], manifest):
+        with holding_cards(session, [session.runner] if manifest.run.reader else [], manifest):
             host, obstacle = trial.look_at_host()
         return None if obstacle else host
 

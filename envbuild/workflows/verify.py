@@ -6,8 +6,7 @@ from envbuild.errors import Unavailable
 from envbuild.model.finding import Finding
 from envbuild.model.manifest import Manifest
 from envbuild.model.names import ImageName
-from envbuild.places.repository import Repository
-from envbuild.releases import copies as custody
+from envbuild.releases import copies
 from envbuild.releases.channels import Channel, RegistryChannel
 from envbuild.session import Session
 from envbuild.workflows.refs import channel_of, resolve
@@ -46,22 +45,27 @@ def _channel(channel: Channel, manifest: Manifest) -> Iterator[Finding]:
 
 
 def _places(session: Session, manifest: Manifest, *, needs_engine: bool) -> Iterator[Finding]:
-    copy = session.copies.find(manifest.content.id)
-    damage = session.copies.damage(copy, reread=True) if copy else []
+    if trouble := copies.why_unloadable(manifest.content):
+        yield Finding(
+            "copy", "failed", f"it cannot be restored: {trouble}", "Replace it with an image of fewer layers."
+        )
+        return
+    copy = session.images.copy_of(manifest.content.id)
+    damage = session.images.damage(copy.parts, reread=True) if copy else []
     origins = session.ledger.origins(manifest.id)
     if needs_engine:
         yield _on_engine(session, manifest, restorable=bool((copy and not damage) or origins))
     if damage:
         remedy = "While the engine has the image, `envbuild promote` or `export` of it mends the copy."
-        message = f"the second copy is damaged: {len(damage)} of its files, such as {session.store.path(damage[0])}"
+        message = f"the second copy is damaged: {len(damage)} of its parts, such as {damage[0][:12]}"
         yield Finding("copy", "failed", message, remedy)
     elif copy:
-        yield Finding("copy", "ok", f"the second copy's {len(copy.blobs)} files are whole")
+        yield Finding("copy", "ok", f"the second copy's {len(copy.parts)} files are whole")
     elif not origins:
         yield Finding("copy", "warning", "there is no second copy", "`promote`, `push` and `export` each make one.")
     for origin in origins:
         try:
-            image, message = custody.published(Repository(ImageName.parse(origin)), manifest)
+            image, message = copies.published(session.repository(ImageName.parse(origin)), manifest)
         except Unavailable as error:
             yield Finding("registry", "warning", error.message, error.hint)
         else:

@@ -57,7 +57,7 @@ def test_rollback_survives_a_prune_with_every_source_gone(new_project, engine26)
     for manifest in (a, b):
         project("promote", manifest, project.channel)
     layers = {layer for manifest in (a, b) for layer in project("show", manifest)["layers"]}
-    assert layers <= {path.name for path in (project.home / "store/sha256").iterdir()}
+    assert all(project.stored_layer(layer).is_file() for layer in layers)
     for folder in ("wheels", "build"):
         shutil.rmtree(project.folder / folder)
     engine26.docker("system", "prune", "-af")
@@ -72,7 +72,7 @@ def test_a_target_that_cannot_be_had_leaves_the_channel_as_it_was(project, engin
     for manifest in (a, b):
         project("promote", manifest, project.channel)
     shown = project("show", a)
-    damage(project.home / "store/sha256" / shown["layers"][-1])
+    damage(project.stored_layer(shown["layers"][-1]))
     assert "damaged" in project.error("verify", a) and "damaged" in project.error("verify", project.channel)
     engine.docker("rmi", shown["image"])
     for flags in ([], ["--dry-run"]):

@@ -16,10 +16,10 @@ from envbuild.matrix.load import load_matrix
 from envbuild.matrix.lockfile import read_lock, write_lock
 from envbuild.matrix.staleness import why_stale
 from envbuild.model.manifest import parse_manifest
-from envbuild.places.archive import BundleFile
 from envbuild.progress import Progress
+from envbuild.releases.export_file import ExportFile
 from envbuild.session import Session
-from envbuild.workflows.transfer import import_bundle
+from envbuild.workflows.import_ import import_bundle
 from tests.rig.project import ROOT
 
 FIXTURES = ROOT / "tests/fixtures/format-1"
@@ -62,8 +62,8 @@ def test_a_lock_that_cannot_be_trusted_is_refused(tmp_path, change, said):
 
 
 def test_a_newer_state_is_refused(tmp_path):
-    sqlite3.connect(tmp_path / "state.db").execute("PRAGMA user_version = 2")
-    with pytest.raises(BadInput, match="format 2"):
+    sqlite3.connect(tmp_path / "state.db").execute("PRAGMA user_version = 3")
+    with pytest.raises(BadInput, match="format 3"):
         Ledger(tmp_path / "state.db")
 
 
@@ -86,7 +86,7 @@ def with_member(name, kind=tarfile.REGTYPE):
 
 
 def test_the_export_is_whole():
-    file = BundleFile(FIXTURES / "channel.envbuild")
+    file = ExportFile(FIXTURES / "channel.envbuild")
     file.verify(lambda _: None)
     assert [release.as_json() for release in file.bundle.releases] == EXPECTED["releases"]
 

@@ -1,7 +1,9 @@
 """A user's folder and home, and the envbuild command run in them."""
 
+import contextlib
 import json
 import os
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
@@ -78,6 +80,11 @@ class Project:
 
     def pins(self, cell="default"):
         return {wheel["name"]: wheel["version"] for wheel in self.lock(cell).get("wheels", [])}
+
+    def stored_layer(self, layer):
+        with contextlib.closing(sqlite3.connect(self.home / "state.db")) as database:
+            ((sha256,),) = database.execute("SELECT sha256 FROM parts WHERE part = ?", [layer])
+        return self.home / "store/sha256" / sha256
 
     def generations(self, *versions):
         """One proven environment per version of a toy package, as manifest ids."""

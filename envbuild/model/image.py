@@ -1,0 +1,79 @@
+"""An image as a value: its layers, and how it runs."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from envbuild.model.document import Document, Sha256, digest_of
+
+# BuildKit builds deeper images than this, and `docker load` and `docker pull` then refuse them.
+MOST_LAYERS = 125
+
+_RUN_CONFIGURATION = (
+    *("Cmd", "Entrypoint", "Env", "ExposedPorts", "Healthcheck", "Labels"),
+    *("OnBuild", "Shell", "StopSignal", "User", "Volumes", "WorkingDir"),
+)
+# The time of day would give equal images different digests.
+_CREATED = "1980-01-01T00:00:00Z"
+
+
+class Image(Document):
+    """What an image is, in any place. Docker's own id differs between image stores."""
+
+    platform: str
+    # The SHA-256 of each uncompressed layer, lowest first.
+    layers: list[Sha256]
+    config: dict[str, Any]
+
+    @classmethod
+    def of(cls, system: str, architecture: str, diff_ids: list[str], config: dict[str, Any] | None) -> "Image":
+        return cls(
+            platform=f"{system}/{architecture}",
+            layers=[diff_id.removeprefix("sha256:") for diff_id in diff_ids],
+            config={key: config[key] for key in _RUN_CONFIGURATION if config and config.get(key)},
+        )
+
+    @classmethod
+    def of_config(cls, config: bytes) -> "Image | None":
+        """From an OCI image configuration; None if the bytes are something else."""
+        with suppress(ValueError, KeyError, TypeError):
+            data = json.loads(config)
+            return cls.of(data["os"], data["architecture"], data["rootfs"]["diff_ids"], data.get("config"))
+        return None
+
+    @cached_property
+    def id(self) -> str:
+        return digest_of(self.as_json())
+
+    @property
+    def parts(self) -> list[str]:
+        """What a place must hold: the OCI configuration, which goes by the image's id, and each layer."""
+        return [self.id, *dict.fromkeys(self.layers)]
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {name: value for name, _, value in (entry.partition("=") for entry in self.config.get("Env", []))}
+
+    def shared_depth(self, other: "Image") -> int:
+        """How many layers, from the lowest up, the two have in common."""
+        depth = 0
+        for ours, theirs in zip(self.layers, other.layers, strict=False):
+            if ours != theirs:
+                break
+            depth += 1
+        return depth
+
+    def oci_config(self, history: Sequence[str]) -> bytes:
+        """`history` says what made each layer, for `docker history`."""
+        system, _, architecture = self.platform.partition("/")
+        config = {
+            "architecture": architecture,
+            "os": system,
+            "created": _CREATED,
+            "config": self.config,
+            "rootfs": {"type": "layers", "diff_ids": [f"sha256:{layer}" for layer in self.layers]},
+            "history": [{"created": _CREATED, "created_by": step} for step in history],
+        }
+        return json.dumps(config, sort_keys=True, separators=(",", ":")).encode()
