@@ -14,9 +14,10 @@ from pathlib import Path
 from benchmarks.common import row, table
 from envbuild.checks import definitions, kinds
 from envbuild.checks.devices import device_results, device_steps, judge_devices
-from envbuild.checks.steps import FOLDER, PlanResult, StepResult, probe_files
+from envbuild.checks.steps import PlanResult, StepResult, probe_files
 from envbuild.model.acceptance import Round
 from envbuild.model.manifest import Inventory
+from envbuild.runners.runner import WORK
 from envbuild.stacks import load_stack
 
 TOKEN = "step:"
@@ -38,7 +39,7 @@ if action == "write":
         "/run.sh": b'cd "$(dirname "$0")" && exec python3 -B launch.py supervisor plan.json\n',
     }
     for member, content in files.items():
-        target = Path(path, member.removeprefix(FOLDER).lstrip("/"))
+        target = Path(path, member.removeprefix(WORK).lstrip("/"))
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(content)
 else:

@@ -19,7 +19,7 @@ from envbuild.places.store import StorePlace
 from envbuild.progress import Progress
 from envbuild.runners.docker import DockerRunner
 from envbuild.runners.runner import Runner
-from envbuild.tasks import Once
+from envbuild.tasks import Locks, Once
 
 
 class Session:
@@ -29,6 +29,7 @@ class Session:
         self.store = Store(self.home / "store")
         self.logs = self.home / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{files.unique()[:6]}"
         self.once = Once()
+        self.locks = Locks()
 
     @property
     def ledger(self) -> Ledger:
@@ -67,6 +68,10 @@ class Session:
     def temporary_prefix(self) -> str:
         """Several homes may share an engine, and each cleans up only its own."""
         return f"envbuild-tmp:{digest_of(str(self.home))[:8]}-"
+
+    @property
+    def foundation_prefix(self) -> str:
+        return self.temporary_prefix.replace("envbuild-tmp", "envbuild-foundation")
 
     def temporary_tag(self) -> str:
         return self.temporary_prefix + files.unique()

@@ -20,6 +20,10 @@ class BuildOptions:
     cache_from: Sequence[str] = ()
     cache_to: Sequence[str] = ()
 
+    @property
+    def needs_buildx(self) -> bool:
+        return bool(self.builder or self.cache_from or self.cache_to)
+
     def for_cell(self, cell: str) -> "BuildOptions":
         """Cells that export to one cache would overwrite each other."""
         caches = (tuple(cache.replace("{cell}", cell) for cache in side) for side in (self.cache_from, self.cache_to))
@@ -68,7 +72,7 @@ def build(
     options: BuildOptions,
 ) -> None:
     _require_buildkit(engine)
-    buildx = options != BuildOptions()
+    buildx = options.needs_buildx
     command = ["buildx", "build", "--load"] if buildx else ["build"]
     command += [f"--builder={options.builder}"] if options.builder else []
     command += [f"--cache-from={cache}" for cache in options.cache_from]

@@ -2,8 +2,10 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from envbuild import files
 from envbuild.home.store import Store
@@ -12,9 +14,15 @@ from envbuild.model.lock import LockedFile
 from envbuild.model.names import slug
 from envbuild.tarstream import FIXED_TIME
 
-SCRIPTS = Path(__file__).parent.parent / "images/scripts"
-_PLACEHOLDER = SCRIPTS.with_name("placeholder.txt")
-_KINDS = ("archives", "debs", "files", "scripts", "wheels")
+_KINDS = ("archives", "debs", "files", "links", "pip", "requirements", "scripts", "wheels")
+
+
+class Generated(NamedTuple):
+    """A file or link that envbuild makes for an image."""
+
+    text: str = ""
+    mode: int = 0o644
+    link: str | None = None
 
 
 class Context:
@@ -24,6 +32,7 @@ class Context:
         self._store = store
         self._locked: dict[str, str] = {}
         self._copied: dict[str, Path] = {}
+        self._generated: dict[str, Mapping[str, Generated]] = {}
 
     def locked(self, kind: str, entries: Iterable[LockedFile]) -> str:
         """The folder that holds these files, and only these."""
@@ -32,18 +41,17 @@ class Context:
         self._locked |= {f"{folder}/{name}": sha256 for name, sha256 in named.items()}
         return folder
 
-    def scripts(self) -> str:
-        wanted = [SCRIPTS / name for name in ("compile_wheels.py", "install_wheels.py", "make_environment.py")]
-        folder = f"scripts/{digest_of([files.sha256_of(script) for script in wanted])[:16]}"
-        self._copied |= {f"{folder}/{script.name}": script for script in wanted}
+    def generated(self, kind: str, entries: Mapping[str, Generated]) -> str:
+        """A folder with these entries, by their paths in it."""
+        folder = f"{kind}/{digest_of(entries)[:16]}"
+        self._generated[folder] = entries
         return folder
 
-    def placeholders(self) -> list[str]:
-        """For the files of /etc that an engine mounts into every container."""
-        folder = f"files/{files.sha256_of(_PLACEHOLDER)[:16]}"
-        paths = [f"{folder}/{name}" for name in ("hosts", "resolv.conf")]
-        self._copied |= dict.fromkeys(paths, _PLACEHOLDER)
-        return paths
+    def shipped(self, kind: str, file: Path) -> str:
+        """The folder that holds this file of envbuild's own."""
+        folder = f"{kind}/{self._store.hash_file(file)[:16]}"
+        self._copied[f"{folder}/{file.name}"] = file
+        return folder
 
     def copied(self, source: Path) -> str:
         """A file or folder of the user's."""
@@ -60,14 +68,19 @@ class Context:
 
     @property
     def folders(self) -> set[str]:
-        return {"/".join(path.split("/")[:2]) for path in (*self._locked, *self._copied)}
+        return {"/".join(path.split("/")[:2]) for path in (*self._locked, *self._copied, *self._generated)}
 
     def lay_out(self, root: Path) -> None:
         for path, sha256 in self._locked.items():
             self._store.link(sha256, root / path)
         for path, source in self._copied.items():
             if not (root / path).exists():
-                _copy(source, root / path)
+                with _appearing(root / path) as partial:
+                    _copy(source, partial)
+        for path, entries in self._generated.items():
+            if not (root / path).exists():
+                with _appearing(root / path) as partial:
+                    _generate(entries, partial)
         root.mkdir(parents=True, exist_ok=True)
 
 
@@ -79,12 +92,32 @@ def _contents(source: Path) -> Iterator[Path]:
 
 
 def _copy(source: Path, target: Path) -> None:
+    if source.is_dir():
+        shutil.copytree(source, target, symlinks=True, ignore=files.output_among)
+    else:
+        shutil.copy(source, target)
+
+
+def _generate(entries: Mapping[str, Generated], folder: Path) -> None:
+    for name, entry in entries.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # COPY keeps modes, and the user's umask is not the image's.
+        for parent in Path(name).parents:
+            (folder / parent).chmod(0o755)
+        if entry.link:
+            path.symlink_to(entry.link)
+        else:
+            path.write_text(entry.text, encoding="utf-8")
+            path.chmod(entry.mode)
+
+
+@contextmanager
+def _appearing(target: Path) -> Iterator[Path]:
+    """A path to fill, which then becomes the target, whole and with fixed times."""
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.parent.with_name(f".{files.unique()}.partial")
-    if source.is_dir():
-        shutil.copytree(source, partial, symlinks=True, ignore=files.output_among)
-    else:
-        shutil.copy(source, partial)
+    yield partial
     for path in (*partial.rglob("*"), partial):
         os.utime(path, (FIXED_TIME, FIXED_TIME), follow_symlinks=False)
     try:

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import threading
+from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -29,6 +30,18 @@ def env_value(text: str) -> str:
     # An unset variable must not leave an empty entry in a search path: that means the current folder.
     value = re.sub(r":\$\{(\w+)\}$", r"${\1:+:$\1}", value) if len(pieces) > 1 and not pieces[-1] else value
     return '"' + re.sub(r"^\$\{(\w+)\}:", r"${\1:+$\1:}", value) + '"'
+
+
+def expanded(text: str, variables: Mapping[str, str]) -> str:
+    """What a Dockerfile makes of `env_value(text)`."""
+    prefix = suffix = ""
+    if last := re.search(r":\$\{([A-Za-z_]\w*)\}$", text, re.ASCII):
+        text = text[: last.start()]
+        suffix = f":{variables[last[1]]}" if variables.get(last[1]) else ""
+    if first := re.match(r"\$\{([A-Za-z_]\w*)\}:", text, re.ASCII):
+        text = text[first.end() :]
+        prefix = f"{variables[first[1]]}:" if variables.get(first[1]) else ""
+    return prefix + _VARIABLE.sub(lambda use: variables.get(use[0].strip("${}"), ""), text) + suffix
 
 
 def in_order_of_use(variables: dict[str, str]) -> list[tuple[str, str]]:

@@ -6,9 +6,8 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from envbuild.checks.pins import judge_pins
+from envbuild.checks.pins import judge_imports, judge_pins, pins_steps
 from envbuild.checks.steps import PlanResult, Step, StepResult
-from envbuild.errors import Refused
 from envbuild.foundation import survey
 from envbuild.model import versions
 from envbuild.model.evidence import Status
@@ -30,10 +29,11 @@ class Judged:
 def steps_for(check: CheckDefinition, given: dict[str, Any] | None = None) -> list[Step]:
     step: Step = {"name": check.name, "timeout": check.timeout}
     if check.pins:
-        return survey.inventory_steps(None, check.timeout)
+        return pins_steps(check.pins, check.timeout)
     if check.toolchain:
         compiler = [step | {"run": check.toolchain.run}] if check.toolchain.run else []
-        return [*compiler, *survey.sdk_steps(check.toolchain, check.timeout)]
+        commands = enumerate(survey.sdk_commands(check.toolchain))
+        return [*compiler, *(step | {"name": f"/sdk/{index}", "run": command} for index, command in commands)]
     if check.framework:
         module = f"{check.framework.probe}_{'collectives' if check.name == 'collectives' else 'checks'}"
         probe = f"{module}:check_{check.name.replace('-', '_')}"
@@ -64,12 +64,16 @@ def judge(check: CheckDefinition, recorded: Inventory, plan: PlanResult) -> Judg
 
 def _judge_pins(check: CheckDefinition, recorded: Inventory, plan: PlanResult) -> Judged:
     assert check.pins
-    try:
-        observed = survey.read_inventory(plan, recorded.interpreter or "", None)
-    except Refused as error:
-        return Judged("failed", error.message, plan.steps.get("/packages"))
+    step = plan.steps.get("/packages")
+    if not step or step.data is None:
+        why = (step.error or step.output[-500:] or "it did not answer in time") if step else plan.trouble
+        return Judged("failed", f"The image's Python cannot list its packages: {why}", step)
+    observed = survey.inventory_of(recorded.interpreter or "", step.data, plan.steps["/system"].stdout)
     result = judge_pins(check.pins, observed, recorded)
-    return Judged(result.status, result.detail, plan.steps["/packages"], remedy=result.remedy)
+    if result.status == "passed" and check.pins.packages:
+        step = plan.steps.get("/imports", StepResult("/imports", stderr=plan.trouble))
+        result = judge_imports(check.pins, step) or result
+    return Judged(result.status, result.detail, step, remedy=result.remedy)
 
 
 def _judge_toolchain(check: CheckDefinition, plan: PlanResult, step: StepResult | None) -> Judged:
@@ -81,7 +85,8 @@ def _judge_toolchain(check: CheckDefinition, plan: PlanResult, step: StepResult 
         if step.exit_code or not found:
             return Judged("failed", f"`{toolchain.run}` failed: {_last_line(step) or 'it printed nothing'}", step)
         said = f"; {found[0].strip()}"
-    sdk = survey.read_sdk(toolchain, plan)
+    readings = (plan.steps.get(f"/sdk/{index}") for index in range(len(toolchain.version)))
+    sdk = survey.read_sdk(toolchain, (reading.stdout if reading else "" for reading in readings))
     if not sdk:
         tried = "; ".join(reader.run for reader in toolchain.version)
         remedy = "Use a base that holds the whole SDK, or let the stack install it."

@@ -1,16 +1,19 @@
 """Compares what was declared with what is observed."""
 
+import json
 from collections.abc import Iterator, Mapping
 
 from packaging.version import InvalidVersion, Version
 
+from envbuild.checks.steps import Step, StepResult
+from envbuild.foundation.survey import LAUNCHER, survey_script
 from envbuild.model.evidence import Result
 from envbuild.model.lock import LockedCell
 from envbuild.model.manifest import Inventory, Pins
 
 
-def pins_of(locked: LockedCell, observed: Inventory, foundation: Inventory) -> Pins:
-    wheels = {wheel.name: wheel.version for wheel in locked.wheels}
+def pins_of(locked: LockedCell, wheels: dict[str, str], observed: Inventory, foundation: Inventory) -> Pins:
+    """`wheels` has each version as the wheel's metadata gives it: some have a local label in the file's name alone."""
     extra = sorted(item for item in observed.packages.items() - foundation.packages.items() if item[0] not in wheels)
     extra += sorted(observed.system.items() - foundation.system.items())
     return Pins(
@@ -20,6 +23,17 @@ def pins_of(locked: LockedCell, observed: Inventory, foundation: Inventory) -> P
         unlocked=[f"{name} {version}" for name, version in extra],
         deps_ignored=[wheel.name for wheel in locked.wheels if not wheel.deps],
     )
+
+
+def pins_steps(pins: Pins, timeout: float) -> list[Step]:
+    steps: list[Step] = [
+        {"name": "/system", "run": survey_script(), "timeout": timeout},
+        {"name": "/packages", "probe": "inventory:installed", "timeout": timeout},
+    ]
+    if pins.packages:
+        # Not the recorded interpreter, but whichever the image's entrypoint and PATH lead to.
+        steps.append({"name": "/imports", "run": f"python -B {LAUNCHER} imports", "timeout": timeout})
+    return steps
 
 
 def judge_pins(pins: Pins, observed: Inventory, recorded: Inventory) -> Result:
@@ -32,13 +46,45 @@ def judge_pins(pins: Pins, observed: Inventory, recorded: Inventory) -> Result:
     differences = differences or [
         *_against("the manifest", recorded.packages, observed.packages),
         *_against("the manifest", recorded.system, observed.system),
+        *_changed_files(pins, observed, recorded),
     ]
     if differences:
-        more = f"; and {len(differences) - 10} more" if len(differences) > 10 else ""
-        remedy = "Declare each package in the matrix; post_install and files must not add or change one."
-        return Result(name="pins", status="failed", detail="; ".join(differences[:10]) + more, remedy=remedy)
+        return _failure(differences, "Declare each package in the matrix, and let no other step add or change one.")
     detail = f"{len(observed.packages)} Python and {len(observed.system)} OS packages as pinned"
     return Result(name="pins", status="passed", detail=detail)
+
+
+def judge_imports(pins: Pins, step: StepResult) -> Result | None:
+    """A failure, if `python` in the started image would not import what the lock says."""
+    remedy = (
+        "Make the entrypoint, PATH, PYTHONPATH and the working folder lead to the locked packages, or set `python`."
+    )
+    try:
+        seen = json.loads(step.stdout.strip().rpartition("\n")[2])
+    except ValueError:
+        return _failure([f"`python` cannot list its packages: {step.output.strip()[-300:]}"], remedy)
+
+    differences = []
+    for name, version in pins.packages.items():
+        if not _is_same(version, seen["packages"].get(name)):
+            found = seen["packages"].get(name, "none")
+            differences.append(f"{name}: the lock says {version}, and `python` ({seen['executable']}) has {found}")
+            continue
+        for module, origin in seen["foreign"][name].items():
+            differences.append(f"{name}: `import {module}` loads {origin}, which is no file of {name} {version}")
+    return _failure(differences, remedy) if differences else None
+
+
+def _failure(differences: list[str], remedy: str) -> Result:
+    more = f"; and {len(differences) - 10} more" if len(differences) > 10 else ""
+    return Result(name="pins", status="failed", detail="; ".join(differences[:10]) + more, remedy=remedy)
+
+
+def _changed_files(pins: Pins, observed: Inventory, recorded: Inventory) -> Iterator[str]:
+    for name in pins.packages:
+        expected, found = recorded.package_files.get(name), observed.package_files.get(name)
+        if expected and found and expected != found:
+            yield f"{name}: its files are not those that the manifest describes"
 
 
 def _against(authority: str, declared: Mapping[str, str], observed: Mapping[str, str]) -> Iterator[str]:

@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from envbuild.files import unique
-from envbuild.runners.runner import Access, Container, Job, Runner, run_job
+from envbuild.foundation import survey
+from envbuild.foundation.survey import LAUNCHER
+from envbuild.runners.runner import WORK, Access, Container, Job, Runner, run_job
 
-PROBES = Path(__file__).parent / "probes"
-FOLDER = "/.envbuild"
-LAUNCHER = f"{FOLDER}/launch.py"
-INBOX = f"{FOLDER}/inbox"
+INBOX = f"{WORK}/inbox"
 # How long an entrypoint may take to hand over to its arguments.
 _ENTRYPOINT_PATIENCE = 30
 _SLACK = 30
@@ -54,8 +53,7 @@ class PlanResult:
 
 @cache
 def probe_files() -> dict[str, bytes]:
-    files = {f"{FOLDER}/envbuild_probes/{path.name}": path.read_bytes() for path in PROBES.glob("*.py")}
-    return files | {LAUNCHER: (PROBES / "launch.py").read_bytes()}
+    return survey.probe_files(Path(__file__).parent / "probes")
 
 
 def run_steps(
@@ -86,10 +84,10 @@ def run_steps(
 
     job = Job(
         image,
-        [python, "-B", LAUNCHER, "supervisor", f"{FOLDER}/plan.json"],
+        [python, "-B", LAUNCHER, "supervisor", f"{WORK}/plan.json"],
         timeout=_NO_END if patience else sum(step["timeout"] for step in steps) + _ENTRYPOINT_PATIENCE + _SLACK,
         access=access,
-        files={**probe_files(), f"{FOLDER}/plan.json": plan},
+        files={**probe_files(), f"{WORK}/plan.json": plan},
         through_entrypoint=entrypoint,
         sign_of_life=(token, _ENTRYPOINT_PATIENCE) if entrypoint else None,
         on_output=on_output if on_result else None,

@@ -22,6 +22,7 @@ from envbuild.cli.app import (
     pairs,
 )
 from envbuild.cli.output import Reply, Table
+from envbuild.errors import BadInput
 
 if TYPE_CHECKING:
     from envbuild.workflows.outcome import CellOutcome
@@ -103,6 +104,7 @@ def render(
     devices: Devices = "all",
     no_test: Annotated[bool, Option("--no-test", help="Stop after building and recording.")] = False,
     no_build: Annotated[bool, Option("--no-build", help="Stop after writing the Dockerfiles.")] = False,
+    push: Annotated[str | None, Option(metavar="REPOSITORY", help="Send each cell to this registry.")] = None,
     draft: Annotated[bool, Option("--draft", help="Write drafts for review: no engine, network or lock.")] = False,
     locked: Locked = False,
     offline: Offline = False,
@@ -118,6 +120,8 @@ def render(
     json: Json = False,
 ) -> Reply:
     """Lock if needed, write Dockerfiles, build the images, check them and record manifests."""
+    if push is not None and (draft or no_build):
+        raise BadInput("usage", "--push needs images, which --draft and --no-build do not make.", "Leave one out.")
     if draft:
         from envbuild.workflows.check import draft as write_drafts
 
@@ -133,7 +137,7 @@ def render(
         )
         builds = BuildOptions(builder, tuple(cache_from or ()), tuple(cache_to or ()))
         tests = testing.TestOptions(DeviceRequest(runtime, devices), timeout=timeout, allow_host_tests=allow_host_tests)
-        options = workflow.RenderOptions(locks, out, None if no_build else builds, None if no_test else tests)
+        options = workflow.RenderOptions(locks, out, None if no_build else builds, None if no_test else tests, push)
         loaded, outcomes = workflow.render(open_session(), matrix, options)
     if junit:
         from envbuild.cli.junit import write_junit
@@ -150,7 +154,8 @@ def render(
         for one in outcomes
     ]
     table = Table(("cell", "verdict", "status", "checks", "manifest"), rows)
-    return _reply(outcomes, table, {}, f"Dockerfiles are in {out / loaded.folder_in(out).name}.")
+    pushed = "".join(f"Pushed {one.ref}\n" for one in outcomes if one.ref)
+    return _reply(outcomes, table, {}, f"{pushed}Dockerfiles are in {out / loaded.folder_in(out).name}.")
 
 
 def _sources(values: list[str] | None) -> dict[str, str]:

@@ -18,9 +18,8 @@ from envbuild.model.lock import LockedDeb
 from envbuild.model.settings import AptRepository
 from envbuild.progress import Progress
 from envbuild.resources import ca_bundle
-from envbuild.runners.runner import Access, Job, Runner
+from envbuild.runners.runner import WORK, Access, Job, Runner
 
-_WORK = "/.envbuild"
 _TIMEOUT = 4 * 3600
 _NO_NETWORK = re.compile(r"Could not (resolve|connect)|Temporary failure resolving|Unable to connect|Connection failed")
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
@@ -92,19 +91,19 @@ class Apt:
         if offline and names:
             hint = "Run once without --offline, or import what `envbuild export --inputs` wrote."
             raise Unavailable("offline", f"These OS packages are not in the store: {' '.join(names)}.", hint)
-        local = {f"{_WORK}/given/{sha256}.deb": store.path(sha256) for sha256 in given}
+        local = {f"{WORK}/given/{sha256}.deb": store.path(sha256) for sha256 in given}
         mirror = redact(self.spec.settings.apt.mirror or "").rstrip("/")
         env = {name: value for name in _PROXIES if (value := os.environ.get(name) or os.environ.get(name.upper()))}
         env |= {"MIRROR": re.sub(r"[#&\\]", r"\\\g<0>", mirror), "OFFLINE": "1" * offline}
-        command = ["/bin/sh", f"{_WORK}/apt.sh", action, *names, *local]
-        sent = {f"{_WORK}/apt.sh": Path(__file__).with_name("apt.sh"), **local, **({} if offline else self._setup())}
+        command = ["/bin/sh", f"{WORK}/apt.sh", action, *names, *local]
+        sent = {f"{WORK}/apt.sh": Path(__file__).with_name("apt.sh"), **local, **({} if offline else self._setup())}
         job = Job(self.base, command, _TIMEOUT, Access(env=env, network="host"), sent, user="0")
         with self.runner.created(job) as container:
             outcome = container.run()
             files.append_text(self.log, redact(outcome.output))
             if outcome.exit_code != 0:
                 raise self._failure(outcome.output)
-            hashes = {name: store.add(data) for name, data in container.files_in(f"{_WORK}/debs") if name != "lock"}
+            hashes = {name: store.add(data) for name, data in container.files_in(f"{WORK}/debs") if name != "lock"}
         for line in re.findall(r"^[EW]: .*(?:Failed to fetch|not signed|GPG error).*", outcome.output, re.MULTILINE)[
             :3
         ]:
@@ -126,15 +125,15 @@ class Apt:
             url = as_url(settings.sources.get(repository.name or "", repository.url), self.spec.folder).rstrip("/")
             urls.append((repository.name or "apt", url))
             self.downloader.login(*urls[-1])
-            sent |= self._repository(repository, url, f"{_WORK}/repositories/{index}")
+            sent |= self._repository(repository, url, f"{WORK}/repositories/{index}")
         logins = [(urlsplit(redact(url)), self.downloader.login(name, url)) for name, url in urls]
         lines = [
             f"machine {url.scheme}://{url.netloc} login {one[0]} password {one[1]}\n" for url, one in logins if one
         ]
         sent["/etc/apt/auth.conf.d/envbuild.conf"] = "".join(lines).encode()
         if bundle := ca_bundle():
-            sent[f"{_WORK}/ca.crt"] = Path(bundle)
-            sent["/etc/apt/apt.conf.d/99envbuild"] = f'Acquire::https::CaInfo "{_WORK}/ca.crt";\n'.encode()
+            sent[f"{WORK}/ca.crt"] = Path(bundle)
+            sent["/etc/apt/apt.conf.d/99envbuild"] = f'Acquire::https::CaInfo "{WORK}/ca.crt";\n'.encode()
         return sent
 
     def _repository(self, repository: AptRepository, url: str, folder: str) -> dict[str, bytes | Path]:

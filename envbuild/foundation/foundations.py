@@ -1,28 +1,35 @@
 """A cell's foundation: pinning it, bringing its files back, building it and looking inside."""
 
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from envbuild import __version__
 from envbuild.buildkit.build import BuildOptions, build
+from envbuild.buildkit.dockerfile import Rendered, write_dockerfile
 from envbuild.downloads.downloader import Downloader
-from envbuild.errors import Refused, Unavailable
+from envbuild.engine.client import EngineImage
+from envbuild.errors import Refused
+from envbuild.files import sha256_of
 from envbuild.foundation import survey
 from envbuild.foundation.apt import Apt, lacking
 from envbuild.foundation.archives import fetch_archive, lock_archives
 from envbuild.foundation.base import Bases, require_platform
+from envbuild.foundation.descriptions import Contents, Python
+from envbuild.foundation.dockerfile import TEMPLATE, changes_the_base, published_base, render_foundation
 from envbuild.foundation.survey import Survey
-from envbuild.images.dockerfile import Rendered, published_base, render_foundation, write_dockerfile
 from envbuild.matrix.staleness import foundation_request
 from envbuild.model.cell import Spec
 from envbuild.model.document import digest_of
-from envbuild.model.lock import Foundation, LockedBase, LockedCell, LockedFile
+from envbuild.model.image import Image
+from envbuild.model.lock import Foundation, LockedBase, LockedFile
 from envbuild.model.names import slug
 from envbuild.places.place import copy
+from envbuild.resources import DATA
 from envbuild.session import Session
+
+Seen = TypeVar("Seen")
 
 
 @dataclass
@@ -32,7 +39,6 @@ class Foundations:
     session: Session
     mirrors: Mapping[str, str]
     offline: bool
-    cleanup: ExitStack = field(default_factory=ExitStack)
     _intact: set[str] = field(default_factory=set)
 
     @property
@@ -111,33 +117,34 @@ class Foundations:
         files = [file.sha256 for file in (*foundation.system, *foundation.archives)]
         return digest_of([foundation.base.content, files, installs])
 
-    def image(self, spec: Spec, foundation: Foundation) -> str:
-        def make() -> str:
-            self.ensure_base(foundation.base)
-            if not foundation.system and not foundation.archives:
-                return foundation.base.local_tag
+    def image(self, spec: Spec, foundation: Foundation) -> EngineImage:
+        """It stays on the engine until `gc`, so that the cells on it keep their lower layers."""
+        return self.session.once.do(("foundation", self.key(spec, foundation)), lambda: self._make(spec, foundation))
+
+    def _make(self, spec: Spec, foundation: Foundation) -> EngineImage:
+        session = self.session
+        self.ensure_base(foundation.base)
+        base = session.engine.inspect(foundation.base.local_tag)
+        assert base
+        rendered = render_foundation(spec, foundation, session.store)
+        if not changes_the_base(rendered) and "OnBuild" not in base.content.config:
+            return base
+
+        tag = session.foundation_prefix + rendered.key[:24]
+        if not session.engine.inspect(tag):
             self.fetch(spec, foundation)
-            session, rendered = self.session, render_foundation(spec, foundation, self.session.store)
-            tag = self.cleanup.enter_context(session.engine.temporary_tag(session.temporary_tag()))
-            with session.store.scratch() as folder, session.progress.task(f"{spec.cell.name}: building the foundation"):
-                rendered.context.lay_out(folder / "context")
-                write_dockerfile(folder / "Dockerfile", rendered.text)
-                self.build(spec, rendered, folder / "Dockerfile", folder / "context", tag, BuildOptions())
-            return tag
+            with session.progress.task(f"{spec.cell.name}: building the foundation"):
+                self.build_aside(spec, rendered, tag)
+        built = session.engine.inspect(tag)
+        assert built
+        return built
 
-        return self.session.once.do(("foundation", self.key(spec, foundation)), make)
-
-    def unpacker(self, spec: Spec, locked: LockedCell, bases: Iterable[tuple[Spec, LockedBase]]) -> LockedBase | None:
-        """A base with the very same Python. Cells that agree on one unpack and compile each wheel once between them."""
-        path, platform = locked.python.path, locked.foundation.base.platform
-        wanted = self.survey(spec, locked.foundation).builds.get(path)
-        if not wanted:
-            return None
-        for its_spec, base in sorted(bases, key=lambda pair: pair[1].content):
-            with suppress(Refused, Unavailable):
-                if base.platform == platform and self._survey_base(its_spec, base).builds.get(path) == wanted:
-                    return base
-        return None
+    def build_aside(self, spec: Spec, rendered: Rendered, tag: str, base_tag: str | None = None) -> None:
+        """On the engine, from a context that is thrown away."""
+        with self.session.store.scratch() as folder:
+            rendered.context.lay_out(folder / "context")
+            write_dockerfile(folder / "Dockerfile", rendered.text)
+            self.build(spec, rendered, folder / "Dockerfile", folder / "context", tag, BuildOptions(), base_tag)
 
     def build(
         self,
@@ -147,44 +154,76 @@ class Foundations:
         context: Path,
         tag: str,
         options: BuildOptions,
-        unpacker: LockedBase | None = None,
+        base_tag: str | None = None,
     ) -> None:
+        start = base_tag or rendered.base.local_tag
         # A builder outside the engine cannot see the engine's tags.
-        published = published_base(rendered.base) if options.builder else None
-        arguments = {"BASE": str(published.through(self.mirrors)) if published else rendered.base.local_tag}
-        arguments |= {"UNPACKER": unpacker.local_tag} if unpacker else {}
-        platform, options = rendered.base.platform, options.for_cell(slug(spec.cell.name))
+        if options.builder and (published := published_base(rendered.base)):
+            start = str(published.through(self.mirrors))
         build(
             self.session.engine,
             file,
             context,
             tag,
-            platform=platform,
-            arguments=arguments,
+            platform=rendered.base.platform,
+            arguments={"BASE": start},
             log=self.log(spec),
-            options=options,
+            options=options.for_cell(slug(spec.cell.name)),
         )
 
     def survey(self, spec: Spec, foundation: Foundation) -> Survey:
         python = spec.settings.python
         named = python if python and python.startswith("/") else None
-        text = self._seen(spec, foundation, survey.survey_text, named)
-        return self.session.once.do(("survey", text), lambda: Survey.parse(text))
+
+        def look(image: EngineImage) -> str:
+            return survey.survey_text(self.session.runner, image.id, named)
+
+        return self._seen(spec, foundation, ["survey", named], look, Survey.parse)
 
     def _survey_base(self, spec: Spec, base: LockedBase) -> Survey:
         return self.survey(spec, Foundation(request=foundation_request(spec), base=base))
 
-    def describe_python(self, spec: Spec, foundation: Foundation, python: str) -> dict[str, Any]:
-        return dict(self._seen(spec, foundation, survey.describe_python, python))
+    def python(self, spec: Spec, foundation: Foundation, path: str, env: Mapping[str, str] | None = None) -> Python:
+        """With the foundation's own variables, and `env` over them."""
+        toolchain = spec.stack.toolchain
 
-    def _seen(self, spec: Spec, foundation: Foundation, look: Callable[..., Any], python: str | None) -> Any:
-        key = (look.__name__, __version__, self.key(spec, foundation), python)
+        def look(image: EngineImage) -> dict[str, Any]:
+            return survey.describe_python(self.session.runner, image.id, path, env or {}, toolchain)
 
-        def recall_or_look() -> Any:
-            seen = self.session.store.recall(key)
-            if seen is None:
-                seen = look(self.session.runner, self.image(spec, foundation), python)
-                self.session.store.remember(key, seen)
-            return seen
+        question = ["python", path, env or {}, toolchain and toolchain.compact()]
+        return self._seen(spec, foundation, question, look, lambda answer: Python(**answer))
+
+    def contents(self, spec: Spec, foundation: Foundation, python: str) -> Contents:
+        def look(image: EngineImage) -> dict[str, Any]:
+            return survey.ask(self.session.runner, image.id, python, "contents:contents")[0]
+
+        return self._seen(spec, foundation, ["contents", python], look, Contents.parse)
+
+    def outline(self, spec: Spec, foundation: Foundation) -> Image:
+        """Its configuration and its number of layers. Another build of it has other digests."""
+        return self._seen(spec, foundation, ["image"], lambda image: image.content.as_json(), Image.model_validate)
+
+    def _seen(
+        self,
+        spec: Spec,
+        foundation: Foundation,
+        question: Sequence[object],
+        look: Callable[[EngineImage], Any],
+        parse: Callable[[Any], Seen],
+    ) -> Seen:
+        key = digest_of([question, self.key(spec, foundation), _code_that_looks()])
+
+        def recall_or_look() -> Seen:
+            answer = self.session.store.recall(key)
+            if answer is None:
+                answer = look(self.image(spec, foundation))
+                self.session.store.remember(key, answer)
+            return parse(answer)
 
         return self.session.once.do(key, recall_or_look)
+
+
+@cache
+def _code_that_looks() -> list[str]:
+    """An answer is remembered only while the probes and the foundation's template stay the same."""
+    return [sha256_of(path) for path in (DATA / TEMPLATE, *sorted(survey.PROBES.glob("*.*")))]

@@ -1,23 +1,27 @@
 """Looks inside an image, with no device: its OS packages, its Pythons, and what they hold."""
 
 import json
-import re
 import shlex
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
-from envbuild.checks.steps import PROBES, PlanResult, Step, StepResult
 from envbuild.errors import Refused, Unavailable
 from envbuild.model import versions
 from envbuild.model.manifest import Inventory
 from envbuild.model.names import package_name
 from envbuild.model.proving import Toolchain
-from envbuild.runners.runner import Access, Job, Runner, run_job
+from envbuild.runners.runner import WORK, Access, Job, Runner, run_job
 from envbuild.stacks.readers import read_version
 
+PROBES = Path(__file__).parent / "probes"
+LAUNCHER = f"{WORK}/launch.py"
+
 _TIMEOUT = 900
-_ANSWER, _END = "envbuild-answer:", "envbuild-end-of-step"
+_END = "envbuild-end-of-step"
+_ANSWERS = f"{WORK}/answers"
 _LOOKING = Access(set_up_network=False)
 
 
@@ -29,8 +33,6 @@ class Survey:
     system: dict[str, str] = field(default_factory=dict)
     # Path, version and package names.
     pythons: list[tuple[str, str, set[str]]] = field(default_factory=list)
-    # Path to the whole of sys.version, for each Python that can unpack wheels.
-    builds: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, text: str) -> "Survey":
@@ -46,8 +48,6 @@ class Survey:
                     survey.system[f"{name}:{architecture}" if foreign else name] = version
                 case ["python", path, version, packages] if versions.matches(version, ">=3.8"):
                     survey.pythons.append((path, version, set(map(package_name, packages.split()))))
-                case ["build", path, build]:
-                    survey.builds[path] = build
         return survey
 
     def python(self, wanted: str | None, valued: Collection[str]) -> str | None:
@@ -61,40 +61,21 @@ class Survey:
         return ranked[0][0] if ranked else None
 
 
-def _survey_script() -> str:
+def survey_script() -> str:
     return (PROBES / "survey.sh").read_text(encoding="utf-8")
 
 
-def _look(runner: Runner, image: str, python: str, steps: Sequence[Step]) -> PlanResult:
-    """Like `run_steps`, in two thirds of the time: reading needs no files in the container, and no supervisor."""
-    commands = [
-        f"exec 2>/dev/null; {step['run']}" if "run" in step else _inventory_command(python, step) for step in steps
-    ]
-    script = f'for step do /bin/sh -c "$step" < /dev/null; echo "{_END}"; done'
-    timeout = min(_TIMEOUT, sum(step["timeout"] for step in steps))
-    outcome = run_job(runner, Job(image, ["/bin/sh", "-c", script, "sh", *commands], timeout, _LOOKING, user="0"))
-    *outputs, rest = outcome.output.split(f"{_END}\n")
-    results = {}
-    for step, output in zip(steps, outputs, strict=False):
-        answer = re.search(rf"{_ANSWER}(\{{.*\}})", output)
-        results[step["name"]] = StepResult(step["name"], stdout=output, data=json.loads(answer[1]) if answer else None)
-    return PlanResult(results, "it did not answer in time" if outcome.timed_out else rest[-500:])
-
-
-def _inventory_command(python: str, step: Step) -> str:
-    call = f"{step['probe'].removeprefix('inventory:')}({step.get('given', {})!r})"
-    source = (
-        f"{(PROBES / 'inventory.py').read_text(encoding='utf-8')}\nimport json\nprint('{_ANSWER}' + json.dumps({call}))"
-    )
-    # The working folder must not hide the standard library, or add its own packages.
-    start = "import sys; sys.path = [folder for folder in sys.path if folder]; exec(sys.argv[1])"
-    return f"exec {shlex.join([python, '-B', '-c', start, source])} 2>&1"
+def probe_files(*folders: Path) -> dict[str, bytes]:
+    """These probes and those in `folders`, as one package in a container."""
+    paths = (path for folder in (PROBES, *folders) for path in sorted(folder.glob("*.py")))
+    package = {f"{WORK}/envbuild_probes/{path.name}": path.read_bytes() for path in paths}
+    return package | {LAUNCHER: (PROBES / "launch.py").read_bytes()}
 
 
 def survey_text(runner: Runner, image: str, python: str | None = None) -> str:
     """Empty for an image with no shell."""
     named = [python] if python and python.startswith("/") else []
-    command = ["/bin/sh", "-c", _survey_script(), "sh", "pythons", *named]
+    command = ["/bin/sh", "-c", survey_script(), "sh", "pythons", *named]
     outcome = run_job(runner, Job(image, command, _TIMEOUT, _LOOKING, user="0"))
     if "exec format error" in outcome.output.lower():
         message = f"The engine ({runner.platform}) cannot run this image's platform."
@@ -104,66 +85,71 @@ def survey_text(runner: Runner, image: str, python: str | None = None) -> str:
     return outcome.output if outcome.exit_code == 0 else ""
 
 
-def inventory_steps(
-    toolchain: Toolchain | None, timeout: float = _TIMEOUT, *, thorough: bool = False, unpacked: Collection[str] = ()
-) -> list[Step]:
-    given = {"thorough": thorough, "unpacked": list(unpacked)}
-    return [
-        {"name": "/system", "run": _survey_script(), "timeout": timeout},
-        {"name": "/packages", "probe": "inventory:installed", "given": given, "timeout": timeout},
-        *sdk_steps(toolchain, timeout),
-    ]
-
-
-def sdk_steps(toolchain: Toolchain | None, timeout: float, name: str = "sdk") -> list[Step]:
-    readers = toolchain.version if toolchain else []
-    return [{"name": f"/{name}/{index}", "run": one.run, "timeout": timeout} for index, one in enumerate(readers)]
-
-
-def read_sdk(toolchain: Toolchain | None, plan: PlanResult, name: str = "sdk") -> str | None:
-    readers = toolchain.version if toolchain else []
-    results = [plan.steps.get(f"/{name}/{index}") for index in range(len(readers))]
-    return read_version(readers, (result.stdout if result else "" for result in results))
-
-
-def find_sdks(
-    runner: Runner, image: str, python: str, toolchains: Mapping[str, Toolchain | None]
-) -> dict[str, str | None]:
-    steps = [step for name, toolchain in toolchains.items() for step in sdk_steps(toolchain, 60, name)]
-    plan = _look(runner, image, python, steps) if steps else PlanResult()
-    return {name: read_sdk(toolchain, plan, name) for name, toolchain in toolchains.items()}
-
-
-def read_inventory(plan: PlanResult, python: str, toolchain: Toolchain | None) -> Inventory:
-    packages = _data(plan, "/packages")
-    survey = Survey.parse(plan.steps["/system"].stdout)
-    return Inventory(os=survey.os, system=survey.system, interpreter=python, sdk=read_sdk(toolchain, plan), **packages)
-
-
-def take_inventory(
-    runner: Runner,
-    image: str,
-    python: str,
-    toolchain: Toolchain | None,
-    *,
-    thorough: bool = False,
-    unpacked: Collection[str] = (),
-) -> Inventory:
-    """`thorough` hashes every file. `unpacked` names wheels that no later step can have changed."""
-    plan = _look(runner, image, python, inventory_steps(toolchain, thorough=thorough, unpacked=unpacked))
-    return read_inventory(plan, python, toolchain)
-
-
-def describe_python(runner: Runner, image: str, python: str) -> dict[str, Any]:
-    steps: Sequence[Step] = [{"name": "/python", "probe": "inventory:for_resolving", "timeout": _TIMEOUT}]
-    return _data(_look(runner, image, python, steps), "/python")
-
-
-def _data(plan: PlanResult, name: str) -> dict[str, Any]:
-    step = plan.steps.get(name)
-    if not step or step.data is None:
-        why = (step.error or step.output[-500:] or "it did not answer in time") if step else plan.trouble
+def _run_commands(runner: Runner, job: Job, commands: Sequence[str]) -> tuple[list[str], Any]:
+    """Each command's output, and the answer that a probe among them has left."""
+    script = f'for step do /bin/sh -c "$step" < /dev/null; echo "{_END}"; done'
+    with runner.created(replace(job, command=["/bin/sh", "-c", script, "sh", *commands])) as container:
+        outcome = container.run()
+        answer = None
+        if outcome.exit_code == 0:
+            (answer,) = (json.loads(b"".join(data)) for _, data in container.files_in(_ANSWERS))
+    *outputs, rest = outcome.output.split(f"{_END}\n")
+    if answer is None:
+        why = "it did not answer in time" if outcome.timed_out else "".join([*outputs[:1], rest])[-500:]
         raise Refused(
             "no-inventory", f"The image's Python cannot list its packages: {why}", "Check `python` and `env`."
         )
-    return step.data
+    return outputs, answer
+
+
+def ask(
+    runner: Runner,
+    image: str,
+    python: str,
+    probe: str,
+    *,
+    given: Mapping[str, object] | None = None,
+    env: Mapping[str, str] | None = None,
+    commands: Sequence[str] = (),
+) -> tuple[dict[str, Any], list[str]]:
+    """A probe's answer, and what each shell command prints in the same container."""
+    answer_file = f"{_ANSWERS}/answer.json"
+    call = shlex.join([python, "-B", LAUNCHER, "answer", probe, json.dumps(given or {}), answer_file])
+    sent = probe_files() | {answer_file: b"null"}
+    job = Job(image, [], _TIMEOUT, replace(_LOOKING, env=env or {}), sent, user="0")
+    outputs, answer = _run_commands(runner, job, [call, *(f"exec 2>/dev/null; {command}" for command in commands)])
+    return answer, outputs[1:]
+
+
+def sdk_commands(toolchain: Toolchain | None) -> list[str]:
+    return [reader.run for reader in toolchain.version] if toolchain else []
+
+
+def read_sdk(toolchain: Toolchain | None, outputs: Iterable[str]) -> str | None:
+    return read_version(toolchain.version, outputs) if toolchain else None
+
+
+def inventory_of(python: str, packages: Mapping[str, Any], survey_output: str) -> Inventory:
+    seen = Survey.parse(survey_output)
+    return Inventory(os=seen.os, system=seen.system, interpreter=python, **packages)
+
+
+def take_inventory(
+    runner: Runner, image: str, python: str, toolchains: Sequence[Toolchain | None], *, thorough: bool = False
+) -> tuple[Inventory, list[str | None]]:
+    """With the version of each toolchain's SDK. `thorough` hashes every file."""
+    commands = [survey_script(), *(command for toolchain in toolchains for command in sdk_commands(toolchain))]
+    packages, outputs = ask(
+        runner, image, python, "inventory:installed", given={"thorough": thorough}, commands=commands
+    )
+    unread = iter(outputs)
+    inventory = inventory_of(python, packages, next(unread))
+    sdks = [read_sdk(toolchain, list(islice(unread, len(sdk_commands(toolchain))))) for toolchain in toolchains]
+    return inventory, sdks
+
+
+def describe_python(
+    runner: Runner, image: str, python: str, env: Mapping[str, str], toolchain: Toolchain | None
+) -> dict[str, Any]:
+    answer, outputs = ask(runner, image, python, "interpreter:describe", env=env, commands=sdk_commands(toolchain))
+    return answer | {"sdk": read_sdk(toolchain, outputs)}

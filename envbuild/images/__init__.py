@@ -1,1 +1,1 @@
-"""From a lock to Dockerfiles and their build context."""
+"""From a locked cell to its image, written layer by layer, and to the Dockerfile that says the same."""

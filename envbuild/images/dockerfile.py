@@ -1,47 +1,28 @@
-"""Renders a locked cell to a Dockerfile."""
+"""Renders a locked cell to a Dockerfile, which builds the same environment with pip and without envbuild."""
 
-import os
-import re
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
+from pathlib import PurePosixPath
 
-from envbuild import files
-from envbuild.buildkit.context import Context
+from packaging.version import Version
+
+from envbuild.buildkit.context import Context, Generated
+from envbuild.buildkit.dockerfile import Rendered
 from envbuild.buildkit.templating import render
+from envbuild.foundation.dockerfile import foundation_values
 from envbuild.home.store import Store
-from envbuild.images.layers import plan_layers
+from envbuild.images.environment import Environment
+from envbuild.images.installed_wheel import InstalledWheel
+from envbuild.images.layer_plan import install_groups
+from envbuild.images.shortcuts import LOGIN_SCRIPT
 from envbuild.model.cell import Spec
-from envbuild.model.document import digest_of
-from envbuild.model.lock import Foundation, LockedBase, LockedCell
-from envbuild.model.names import ImageName
-from envbuild.tarstream import FIXED_TIME
+from envbuild.model.lock import LockedCell, LockedWheel
+from envbuild.packages.pip import pip_command, pip_wheel
 
 
 @dataclass(frozen=True)
-class Rendered:
-    text: str
-    context: Context
-    base: LockedBase
-
-    @property
-    def key(self) -> str:
-        """Equal keys build equal images."""
-        return digest_of([self.base.content, [line for line in self.text.splitlines() if line and line[0] != "#"]])
-
-
-def write_dockerfile(path: Path, text: str) -> None:
-    """Its time comes from its text: Docker 20.10 builds the previous Dockerfile again if size and time are equal."""
-    files.write_text(path, text)
-    time = FIXED_TIME + int(digest_of(text)[:8], 16) % 2**30
-    os.utime(path, (time, time))
-
-
-def published_base(base: LockedBase) -> ImageName | None:
-    return replace(ImageName.parse(base.image), digest=base.digest) if base.digest else None
-
-
-def is_tar(file: str) -> bool:
-    return bool(re.search(r"\.(tar(\.\w+)?|tgz)$", file))
+class CellDockerfile(Rendered):
+    # Each of `files`: its path in the context, and its target.
+    copies: list[tuple[str, str]]
 
 
 def copy_target(source: str, target: str, spec: Spec) -> str:
@@ -49,43 +30,53 @@ def copy_target(source: str, target: str, spec: Spec) -> str:
     return target + path.name if target.endswith("/") and not path.is_dir() else target
 
 
-def _foundation_values(spec: Spec, foundation: Foundation, context: Context) -> dict[str, object]:
-    archives = [
-        {"folder": context.locked("archives", [locked]), "install": archive.install, "tar": is_tar(locked.file)}
-        | {"file": locked.file, "sha256": locked.sha256}
-        for archive, locked in zip(spec.settings.archives, foundation.archives, strict=True)
+def render_cell(spec: Spec, locked: LockedCell, environment: Environment, store: Store) -> CellDockerfile:
+    context, python, shortcuts = Context(store), environment.python, environment.shortcuts
+    groups = [[environment.wheels[wheel.name] for wheel in group] for group in install_groups(locked.wheels)]
+    copies = [
+        (context.copied(spec.path(source)), copy_target(source, target, spec))
+        for source, target in sorted(spec.settings.files.items(), key=lambda item: item[::-1])
     ]
+    login_script = PurePosixPath(LOGIN_SCRIPT)
+    site = environment.placement.tree.real(python.scheme["platlib"])
+    text = render(
+        "cell.Dockerfile.j2",
+        **foundation_values(spec, locked.foundation, context),
+        spec=spec,
+        python=python,
+        pip=pip_command(python.executable, "/dev/pip"),
+        pip_folder=context.shipped("pip", pip_wheel()) if groups else None,
+        removal=environment.removal,
+        installs=[_install(wheels, context) for wheels in groups],
+        lacks_site=not environment.placement.tree.get(site) and site not in environment.placement.folders,
+        shortcuts=context.generated("links", shortcuts.entries),
+        login_script=context.generated("links", {login_script.name: shortcuts.login_script}),
+        login_folder=login_script.parent,
+        own_variables=shortcuts.variables,
+        copies=copies,
+    )
+    return CellDockerfile(text, context, locked.foundation.base, copies)
+
+
+def render_last_steps(spec: Spec, locked: LockedCell, store: Store) -> Rendered:
+    """`post_install` and what follows it, on top of an image that envbuild has written."""
+    text = render("last-steps.Dockerfile.j2", spec=spec, base_user=locked.foundation.base.user)
+    return Rendered(text, Context(store), locked.foundation.base)
+
+
+def _install(wheels: list[InstalledWheel], context: Context) -> dict[str, object]:
+    pins = [f"{wheel.name}=={wheel.version}" for wheel in wheels]
+    lines = (f"{pin} --hash=sha256:{wheel.locked.sha256}\n" for pin, wheel in zip(pins, wheels, strict=True))
     return {
-        "draft": False,
-        "base": str(published_base(foundation.base) or foundation.base.local_tag),
-        "base_name": foundation.base.image,
-        "base_user": foundation.base.user,
-        "debs": foundation.system,
-        "debs_folder": context.locked("debs", foundation.system),
-        "archives": archives,
+        "pins": pins,
+        "wheels": context.locked("wheels", map(_named_for_pip, wheels)),
+        "requirements": context.generated("requirements", {"requirements.txt": Generated("".join(lines))}),
     }
 
 
-def render_foundation(spec: Spec, foundation: Foundation, store: Store) -> Rendered:
-    context = Context(store)
-    return Rendered(
-        render("Dockerfile.base", **_foundation_values(spec, foundation, context)), context, foundation.base
-    )
-
-
-def render_cell(spec: Spec, locked: LockedCell, store: Store) -> Rendered:
-    context, layers = Context(store), plan_layers(locked.wheels)
-    text = render(
-        "cell.Dockerfile.j2",
-        **_foundation_values(spec, locked.foundation, context),
-        spec=spec,
-        python=locked.python,
-        scripts=context.scripts(),
-        layers=[(layer, context.locked("wheels", layer.wheels)) for layer in layers],
-        placeholders=context.placeholders() if any(layer.in_place for layer in layers) else [],
-        copies=[
-            (context.copied(spec.path(source)), copy_target(source, target, spec))
-            for source, target in sorted(spec.settings.files.items(), key=lambda item: item[::-1])
-        ],
-    )
-    return Rendered(text, context, locked.foundation.base)
+def _named_for_pip(wheel: InstalledWheel) -> LockedWheel:
+    """pip passes over a wheel whose name has a local label that its metadata lacks."""
+    name, version, rest = wheel.locked.file.split("-", 2)
+    if Version(version) == Version(wheel.version):
+        return wheel.locked
+    return wheel.locked.model_copy(update={"file": f"{name}-{Version(wheel.version)}-{rest}"})

@@ -6,11 +6,12 @@ from packaging.requirements import Requirement
 
 from envbuild.buildkit.templating import render
 from envbuild.errors import Refused, redact
-from envbuild.images.dockerfile import copy_target, is_tar
+from envbuild.foundation.dockerfile import is_tar
+from envbuild.images.dockerfile import copy_target
 from envbuild.model import versions
 from envbuild.model.cell import Spec
 from envbuild.model.fields import is_url
-from envbuild.model.names import package_name, slug
+from envbuild.model.names import ENVIRONMENT, package_name, slug
 
 
 def render_draft(spec: Spec) -> str:
@@ -38,6 +39,7 @@ def render_draft(spec: Spec) -> str:
         bound=[(_pip_options(source, sources), names) for (source, deps), names in by_source.items() if not deps],
         index=_pip_options("default", sources),
         resolved=[requirement for requirement, _, deps in _requirements(spec) if deps],
+        own_variables={"PATH": f"{ENVIRONMENT}/bin:$PATH", "VIRTUAL_ENV": ENVIRONMENT},
         copies=[(source, copy_target(source, target, spec)) for source, target in settings.files.items()],
     )
 

@@ -56,6 +56,12 @@ class Image(Document):
     def env(self) -> dict[str, str]:
         return {name: value for name, _, value in (entry.partition("=") for entry in self.config.get("Env", []))}
 
+    @property
+    def why_unloadable(self) -> str | None:
+        if len(self.layers) > MOST_LAYERS:
+            return f"it has {len(self.layers)} layers, and Docker loads and pulls at most {MOST_LAYERS}"
+        return None
+
     def shared_depth(self, other: "Image") -> int:
         """How many layers, from the lowest up, the two have in common."""
         depth = 0

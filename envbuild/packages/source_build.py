@@ -16,7 +16,8 @@ from envbuild.home.store import Store
 from envbuild.matrix.staleness import project_files
 from envbuild.model.lock import LockedWheel
 from envbuild.model.names import ENVIRONMENT, ENVIRONMENT_PYTHON
-from envbuild.runners.runner import Access, Job, Runner
+from envbuild.packages.pip import pip_command, pip_wheel
+from envbuild.runners.runner import WORK, Access, Job, Runner
 from envbuild.tarstream import FIXED_TIME
 
 if sys.version_info >= (3, 11):
@@ -24,7 +25,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-_WORK = "/.envbuild"
+_SCRIPTS = Path(__file__).parent / "scripts"
 _TIMEOUT = 6 * 3600
 _LEGACY = {"requires": ["setuptools>=40.8.0"], "build-backend": "setuptools.build_meta:__legacy__"}
 
@@ -41,13 +42,13 @@ class Project:
     def of(cls, name: str, path: Path, matrix: Path) -> "Project":
         if path.is_dir():
             sources = {
-                f"{_WORK}/source/{file.relative_to(path).as_posix()}": file for file in project_files(path, matrix)
+                f"{WORK}/source/{file.relative_to(path).as_posix()}": file for file in project_files(path, matrix)
             }
             pyproject = path / "pyproject.toml"
-            return cls(name, sources, f"source={_WORK}/source", pyproject.read_bytes() if pyproject.exists() else None)
+            return cls(name, sources, f"source={WORK}/source", pyproject.read_bytes() if pyproject.exists() else None)
         module = "zipfile" if zipfile.is_zipfile(path) else "tarfile"
-        unpack = f"python -m {module} -e {_WORK}/archive {_WORK}/source && source=$(echo {_WORK}/source/*/)"
-        return cls(name, {f"{_WORK}/archive": path}, unpack, next(_pyprojects(name, path), None))
+        unpack = f"python -m {module} -e {WORK}/archive {WORK}/source && source=$(echo {WORK}/source/*/)"
+        return cls(name, {f"{WORK}/archive": path}, unpack, next(_pyprojects(name, path), None))
 
     @property
     def build_system(self) -> dict[str, Any]:
@@ -77,8 +78,6 @@ class SourceBuilder:
     runner: Callable[[], Runner]
     foundation: Callable[[], str]
     python: str
-    # The folder with the scripts that builds use to make the environment.
-    scripts: Path
     # Values may mention variables of the foundation, as ${PATH}.
     env: Mapping[str, str]
     store: Store
@@ -101,26 +100,26 @@ class SourceBuilder:
     def _attempt(self, project: Project, requires: list[str], tools: list[LockedWheel]) -> tuple[str, str]:
         system = project.build_system
         arguments = [system["build-backend"], json.dumps(system.get("backend-path", [])), json.dumps(requires)]
-        wheels = " ".join(f"{tool.sha256}:{tool.file}" for tool in tools)
+        install = f"{pip_command(ENVIRONMENT_PYTHON, WORK)} install -q --no-index --no-deps --ignore-installed"
         exports = "; ".join(
             f"export {name}={json.dumps(value, ensure_ascii=False)}" for name, value in self.env.items()
         )
         script = f"""set -e
             {exports}
-            {self.python} -B {_WORK}/make_environment.py
-            {self.python} -BS {_WORK}/install_wheels.py / {_WORK}/wheels {wheels}
+            {self.python} -B {WORK}/build_environment.py {ENVIRONMENT}
+            {f"{install} {WORK}/wheels/*.whl" if tools else ""}
             export PATH={ENVIRONMENT}/bin:$PATH
             {project.unpack}
-            {ENVIRONMENT_PYTHON} {_WORK}/build_wheel.py "$source" {_WORK}/out {shlex.join(arguments)}"""
-        sent = {f"{_WORK}/{script.name}": script for script in self.scripts.glob("*.py")}
-        sent |= {f"{_WORK}/wheels/{tool.file}": self.store.path(tool.sha256) for tool in tools}
+            {ENVIRONMENT_PYTHON} {WORK}/build_wheel.py "$source" {WORK}/out {shlex.join(arguments)}"""
+        sent = {f"{WORK}/{script.name}": script for script in (*_SCRIPTS.glob("*.py"), pip_wheel())}
+        sent |= {f"{WORK}/wheels/{tool.file}": self.store.path(tool.sha256) for tool in tools}
         access = Access(env={"SOURCE_DATE_EPOCH": str(FIXED_TIME)})
         job = Job(self.foundation(), ["/bin/sh", "-c", script], _TIMEOUT, access, {**sent, **project.files}, user="0")
         with self.runner().created(job) as container:
             outcome = container.run()
             files.append_text(self.log, outcome.output)
             if outcome.exit_code == 0:
-                for name, data in container.files_in(f"{_WORK}/out"):
+                for name, data in container.files_in(f"{WORK}/out"):
                     return name, self.store.add(data)
         last = "\n".join(f"  {line}" for line in outcome.output.strip().splitlines()[-8:])
         hint = f"Add what it needs to `system` or its `build_requires`, or pin a version with a wheel. Log: {self.log}"

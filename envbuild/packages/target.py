@@ -9,6 +9,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import Tag, compatible_tags, cpython_tags
 
+from envbuild.foundation.descriptions import Python
+
 _LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
@@ -18,8 +20,12 @@ class Target:
     abi: str
     machine: str
     glibc: str | None
-    # What the foundation has: name to `version`, `requires` and top-level `folders`.
+    # What the foundation has: name to `version` and `requires`.
     packages: dict[str, dict[str, Any]]
+
+    @classmethod
+    def of(cls, python: Python) -> "Target":
+        return cls(python.version, python.abi, python.machine, python.glibc, python.packages)
 
     def __str__(self) -> str:
         return f"Python {self.version} on {self.machine} ({f'glibc {self.glibc}' if self.glibc else 'musl'})"

@@ -18,8 +18,6 @@ class WheelInfo:
     version: str
     requires: list[str]
     requires_python: str | None
-    # Top-level folders and files, and whether each has an __init__.py.
-    tops: dict[str, bool]
 
 
 class Wheelhouse:
@@ -49,10 +47,10 @@ class Wheelhouse:
 
     def info(self, sha256: str, file: str) -> WheelInfo:
         def read() -> WheelInfo:
-            known = self.store.recall(["wheel", sha256])
+            known = self.store.recall(["wheel metadata", sha256])
             info = WheelInfo(**known) if known else self._read(sha256, file)
             if not known:
-                self.store.remember(["wheel", sha256], vars(info))
+                self.store.remember(["wheel metadata", sha256], vars(info))
             return info
 
         return self._once.do(sha256, read)
@@ -68,21 +66,4 @@ class Wheelhouse:
         except (zipfile.BadZipFile, StopIteration, KeyError, TypeError, AttributeError):
             message = f"{file} is not a whole wheel: it is no zip file, or lacks its METADATA or RECORD."
             raise Refused("bad-wheel", message, "Replace it in its source, or exclude that version.") from None
-        paths = set(map(_installed_as, names))
-        tops = {top: f"{top}/__init__.py" in paths for top in sorted({path.partition("/")[0] for path in paths})}
-        return WheelInfo(name, version, metadata.get_all("Requires-Dist", []), metadata["Requires-Python"], tops)
-
-    def contents(self, sha256: str, top: str) -> dict[str, int]:
-        """Path to CRC, of the files under one top-level name."""
-        with zipfile.ZipFile(self.store.path(sha256)) as wheel:
-            entries = {_installed_as(entry.filename): entry.CRC for entry in wheel.infolist() if not entry.is_dir()}
-        return {path: crc for path, crc in entries.items() if path.partition("/")[0] == top}
-
-    def read(self, sha256: str, path: str) -> bytes:
-        with zipfile.ZipFile(self.store.path(sha256)) as wheel:
-            return wheel.read(next(name for name in wheel.namelist() if _installed_as(name) == path))
-
-
-def _installed_as(name: str) -> str:
-    parts = name.split("/", 2)
-    return parts[2] if len(parts) == 3 and parts[0].endswith(".data") and parts[1] in ("purelib", "platlib") else name
+        return WheelInfo(name, version, metadata.get_all("Requires-Dist", []), metadata["Requires-Python"])

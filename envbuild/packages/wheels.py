@@ -17,7 +17,6 @@ from envbuild.model.lock import BuiltFrom, LockedWheel
 from envbuild.model.names import package_name
 from envbuild.model.settings import Package
 from envbuild.packages.candidates import Finder, Need
-from envbuild.packages.collisions import refuse_collisions
 from envbuild.packages.resolver import Resolution, Resolver
 from envbuild.packages.source_build import Project, SourceBuilder
 from envbuild.packages.target import Target
@@ -100,9 +99,7 @@ class WheelLocker:
             *(Need(name, "the matrix") for name in finder.fixed),
             *(Need(name, "the base") for name in self.target.packages if finder.is_protected(name)),
         ]
-        resolution = self._resolve(finder, roots, self._constraints)
-        refuse_collisions(resolution.wheels, self.target, self.wheelhouse)
-        return resolution
+        return self._resolve(finder, roots, self._constraints)
 
     def _resolve(self, finder: Finder, roots: list[Need], constraints: list[Need]) -> Resolution:
         def build(name: str, file: str, sha256: str) -> LockedWheel:

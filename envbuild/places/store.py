@@ -38,7 +38,7 @@ class Hasher:
         self._digest = hashlib.sha256()
         self.size = 0
 
-    def update(self, chunk: bytes) -> None:
+    def update(self, chunk: bytes | bytearray) -> None:
         self._digest.update(chunk)
         self.size += len(chunk)
 

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 from envbuild.errors import EnvbuildError, Refused, Unavailable
-from envbuild.model.image import MOST_LAYERS, Image
 from envbuild.model.manifest import Manifest
 from envbuild.model.names import ImageName, id_in_tag
 from envbuild.places.place import Place, copy
@@ -42,12 +41,6 @@ def can_restore(session: Session, manifest: Manifest) -> bool:
         return True
     lacking = session.images.missing(manifest.content)
     return not lacking or lacking.isdisjoint(session.runner.place(manifest.image).missing(manifest.content))
-
-
-def why_unloadable(image: Image) -> str | None:
-    if len(image.layers) > MOST_LAYERS:
-        return f"it has {len(image.layers)} layers, and Docker loads and pulls at most {MOST_LAYERS}"
-    return None
 
 
 def ensure_image(session: Session, manifest: Manifest, runner: Runner | None = None) -> None:

@@ -58,18 +58,19 @@ def _look_inside(
     session: Session, image: str, seen: survey.Survey, python: str | None, stacks: list[Stack]
 ) -> tuple[Stack, Inventory]:
     """The stack is the one whose plugin the image has, or else whose SDK; failing both, the one with no device."""
-    inventory, sdks = Inventory(os=seen.os, system=seen.system), {}
+    inventory = Inventory(os=seen.os, system=seen.system)
+    sdks: dict[str | None, str | None] = {}
     if python:
-        toolchains = {stack.name or "": stack.toolchain for stack in stacks}
+        toolchains = [stack.toolchain for stack in stacks]
         try:
-            inventory = survey.take_inventory(session.runner, image, python, None, thorough=True)
-            sdks = survey.find_sdks(session.runner, image, python, toolchains)
+            inventory, versions = survey.take_inventory(session.runner, image, python, toolchains, thorough=True)
+            sdks = {stack.name: version for stack, version in zip(stacks, versions, strict=True)}
         except Refused as error:
             session.progress.warn(f"{error.message} The image is recorded without them.")
 
     def likelihood(stack: Stack) -> tuple[bool, bool, bool]:
         plugins = {package_name(module) for framework in stack.frameworks for module in framework.imports}
-        return bool(plugins & inventory.packages.keys()), bool(sdks.get(stack.name or "")), not stack.run.reader
+        return bool(plugins & inventory.packages.keys()), bool(sdks.get(stack.name)), not stack.run.reader
 
     stack = max(stacks, key=likelihood)
-    return stack, inventory.model_copy(update={"sdk": sdks.get(stack.name or "")})
+    return stack, inventory.model_copy(update={"sdk": sdks.get(stack.name)})

@@ -28,7 +28,7 @@ def check(path: Path, only: Sequence[str], *, strict: bool) -> tuple[list[CellOu
 def draft(
     path: Path, only: Sequence[str], sources: Mapping[str, str], out: Path
 ) -> tuple[LoadedMatrix, list[CellOutcome]]:
-    from envbuild.images.dockerfile import write_dockerfile
+    from envbuild.buildkit.dockerfile import write_dockerfile
     from envbuild.images.draft import render_draft
 
     matrix = load_matrix(path, sources)

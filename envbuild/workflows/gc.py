@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from envbuild.errors import BadInput
+from envbuild.images.bytecode import stored_bytecode
 from envbuild.matrix.lockfile import read_lock
 from envbuild.model.lock import LockedBase
 from envbuild.releases.channels import settle_interrupted
@@ -37,12 +38,13 @@ def collect(session: Session, keep: int, *, dry_run: bool) -> Collected:
         # The inputs of an import name its bases.
         wanted_bases = {*(base.content for base in bases), *files}
         parts |= {part for copy in session.images.copies() if copy.content in wanted_bases for part in copy.parts}
-        files |= session.images.files_of(parts)
+        files |= session.images.files_of(parts) | stored_bytecode(store, files)
 
         ours = {manifest.image for manifest in manifests if manifest.id not in kept_ids}
         ours |= {one.annotations.base.local_tag for one in manifests if one.annotations.base}
         ours -= {base.local_tag for base in bases}
-        tags = sorted(tag for tag in engine.tags() if tag in ours or tag.startswith(session.temporary_prefix))
+        passing = (session.temporary_prefix, session.foundation_prefix)
+        tags = sorted(tag for tag in engine.tags() if tag in ours or tag.startswith(passing))
         unneeded = [sha256 for sha256 in store.digests() if sha256 not in files]
         collected = Collected(tags, len(unneeded), sum(map(store.size, unneeded)))
         if dry_run:

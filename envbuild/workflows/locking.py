@@ -5,26 +5,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from envbuild import files
-from envbuild.buildkit.context import SCRIPTS
-from envbuild.downloads.downloader import PARALLEL
 from envbuild.errors import BadInput, EnvbuildError, Interrupted, Refused, explain
 from envbuild.foundation.foundations import Foundations
+from envbuild.images.environment import Environment, plan_environment
 from envbuild.matrix import staleness
 from envbuild.matrix.load import LoadedMatrix, load_matrix
 from envbuild.matrix.lockfile import lock_changes, read_lock, write_lock
 from envbuild.model.cell import Spec
-from envbuild.model.document import digest_of
-from envbuild.model.lock import Foundation, LockedCell, LockedPython
+from envbuild.model.lock import LockedCell
 from envbuild.model.names import package_name
+from envbuild.packages.cell_locker import CellLocker
 from envbuild.session import Session
 from envbuild.tasks import in_parallel
 from envbuild.workflows.outcome import CellOutcome, outcomes_for
-
-if TYPE_CHECKING:
-    from envbuild.packages.wheels import WheelLocker
 
 _JOBS = min(8, (os.cpu_count() or 1) + 2)
 
@@ -56,13 +51,15 @@ class Locker:
     matrix: LoadedMatrix
     options: LockOptions
     foundations: Foundations
+    cells: CellLocker
 
     @classmethod
     @contextmanager
     def open(cls, session: Session, matrix: LoadedMatrix, options: LockOptions) -> Iterator["Locker"]:
         foundations = Foundations(session, options.mirrors, options.offline)
-        with session.using_store(), foundations.cleanup:
-            yield cls(session, matrix, options, foundations)
+        with session.using_store():
+            cells = CellLocker(session, foundations, options.upgrade, options.upgrade_packages)
+            yield cls(session, matrix, options, foundations, cells)
 
     def for_each(self, outcomes: Sequence[CellOutcome], work: Callable[[CellOutcome], None]) -> None:
         """In parallel, on the cells that are still going. One's failure never stops the others."""
@@ -97,7 +94,10 @@ class Locker:
             if previous and not (stale[outcome.cell.name] or options.upgrade or options.upgrade_packages):
                 outcome.locked = previous
             else:
-                outcome.locked = self._shared_lock(outcome.spec, None if options.upgrade else previous)
+                locked = self.cells.lock(outcome.spec, None if options.upgrade else previous)
+                # Wheels that cannot be installed together are not written to the lock.
+                self.environment(outcome.spec, locked)
+                outcome.locked = locked
             outcome.status = "unchanged" if outcome.locked == previous else "locked"
             outcome.changes = lock_changes(previous, outcome.locked) if previous and outcome.status == "locked" else []
 
@@ -121,82 +121,17 @@ class Locker:
                     "unknown-package", f"The lock has no wheel of {name}.", "Check the name, or use --upgrade."
                 )
 
-    def _shared_lock(self, spec: Spec, previous: LockedCell | None) -> LockedCell:
-        local = staleness.local_hashes(spec, self.session.store)
-        # An input that is gone keeps its hash, so that a changed one is noticed when it comes back.
-        local = {
-            name: sha256 for name, sha256 in (previous.local if previous else {}).items() if name not in local
-        } | local
-        local = {name: local[name] for name in sorted(staleness.local_inputs(spec)) if name in local}
-        key = digest_of([staleness.cell_request(spec), spec.settings.sources, local, previous and previous.compact()])
-        return self.session.once.do(("lock", key), lambda: self._lock(spec, previous, local))
+    def environment(self, spec: Spec, locked: LockedCell) -> Environment:
+        """Also warns of what pip would break in silence."""
 
-    def _lock(self, spec: Spec, previous: LockedCell | None, local: dict[str, str]) -> LockedCell:
-        with self.session.progress.task(f"{spec.cell.name}: locking"):
-            foundation = self._foundation(spec, previous, local)
-            seen = self.foundations.survey(spec, foundation)
-            python = seen.python(spec.settings.python, spec.stack.packages)
-            if not python:
-                found = ", ".join(dict.fromkeys(version for _, version, _ in seen.pythons)) or "none from 3.8 on"
-                message = f"The foundation has no Python {spec.settings.python or ''}; it has {found}."
-                raise Refused("no-python", message, "Set `python` to one that it has, or add one to `system`.")
-            locker = self._wheel_locker(spec, foundation, python)
-            resolution = locker.lock(
-                previous.wheels if previous else [],
-                set(map(package_name, self.options.upgrade_packages)),
-                same_foundation=previous is not None and previous.foundation == foundation,
-            )
-        return LockedCell(
-            request=staleness.cell_request(spec),
-            foundation=foundation,
-            python=LockedPython(path=python, version=locker.target.version),
-            wheels=resolution.wheels,
-            from_base=resolution.from_base,
-            local=local,
-        )
+        def plan() -> Environment:
+            environment = plan_environment(self.session, self.foundations, spec, locked)
+            for warning in environment.warnings:
+                self.session.progress.warn(warning)
+            return environment
 
-    def _foundation(self, spec: Spec, previous: LockedCell | None, local: dict[str, str]) -> Foundation:
-        projects = {staleness.label(package.path) for package in spec.packages if package.path}
-        inputs = {name: sha256 for name, sha256 in local.items() if name not in projects}
-        request, old = staleness.foundation_request(spec), previous.foundation if previous else None
-        if previous and old and old.request == request and inputs.items() <= previous.local.items():
-            return old
-        places = [
-            spec.settings.apt.compact(),
-            [spec.settings.sources.get(one.name or "") for one in spec.settings.apt.repos],
-        ]
-        key = ("pin", digest_of([request, inputs, places, old and old.compact()]))
-        return self.session.once.do(key, lambda: self.foundations.pin(spec, old, refresh=self.options.upgrade))
-
-    def _wheel_locker(self, spec: Spec, foundation: Foundation, python: str) -> "WheelLocker":
-        # Imported here, because a render with a fresh lock needs no resolver.
-        from envbuild.packages.source_build import SourceBuilder
-        from envbuild.packages.target import Target
-        from envbuild.packages.wheelhouse import Wheelhouse
-        from envbuild.packages.wheels import WheelLocker
-
-        session, foundations = self.session, self.foundations
-        builder = SourceBuilder(
-            lambda: session.runner,
-            lambda: foundations.image(spec, foundation),
-            python,
-            SCRIPTS,
-            spec.stack_env | spec.settings.build_env,
-            session.store,
-            foundations.log(spec),
-        )
-        wheelhouse = session.once.do("wheelhouse", lambda: Wheelhouse(foundations.downloader))
-        target = Target(**foundations.describe_python(spec, foundation, python))
-        return WheelLocker(
-            spec, target, wheelhouse, builder, foundations.key(spec, foundation) + python, session.progress
-        )
+        return self.session.once.do(("environment", spec.cell.name), plan)
 
     def fetch(self, outcome: CellOutcome) -> None:
-        """Bring into the store whatever of the cell's files it lacks."""
-        spec, locked = outcome.spec, outcome.locked
-        assert locked
-        self.foundations.ensure_base(locked.foundation.base)
-        self.foundations.fetch(spec, locked.foundation)
-        if missing := self.foundations.missing(locked.wheels):
-            locker = self._wheel_locker(spec, locked.foundation, locked.python.path)
-            in_parallel(locker.fetch, [wheel for wheel in locked.wheels if wheel.sha256 in missing], PARALLEL)
+        assert outcome.locked
+        self.cells.fetch(outcome.spec, outcome.locked)

@@ -25,6 +25,9 @@ class CellOutcome:
     dockerfile: Path | None = None
     context: Path | None = None
     manifest: Manifest | None = None
+    # Where it was pushed: by its permanent tag, and by digest.
+    ref: str | None = None
+    pinned: str | None = None
     checks: list[Result] = field(default_factory=list)
     error: EnvbuildError | None = None
     log: Path | None = None
@@ -63,6 +66,8 @@ class CellOutcome:
             "context": self.context and str(self.context),
             "image": self.manifest and self.manifest.image,
             "manifest": self.manifest and self.manifest.id,
+            "ref": self.ref,
+            "pinned": self.pinned,
             "checks": [result.as_json() for result in self.checks],
             "log": self.log and str(self.log),
             "error": self.error and self.error.as_json(),

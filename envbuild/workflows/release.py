@@ -50,7 +50,7 @@ def promote(session: Session, ref: str, channel_text: str, request: Request, *, 
         live = _live(session, channel, request)
         previous = channel.manifest(live.manifest) if live else None
         repairing = live is not None and live.manifest == manifest.id
-        if trouble := copies.why_unloadable(manifest.content):
+        if trouble := manifest.content.why_unloadable:
             message = f"{manifest.label} may not be promoted, since it could never be restored: {trouble}."
             raise Refused("too-many-layers", message, "Build it again on a base with fewer layers.")
         doubts = [] if repairing else _doubts(session, [manifest], request)

@@ -1,34 +1,35 @@
 """render: from the lock to Dockerfiles, images, checks and manifests."""
 
 import json
-from collections.abc import Hashable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envbuild import __version__, files
+from envbuild import files
 from envbuild.buildkit.build import BuildOptions
 from envbuild.buildkit.context import prune
-from envbuild.checks import definitions
-from envbuild.checks.pins import judge_pins, pins_of
-from envbuild.engine.client import EngineImage
-from envbuild.foundation.survey import take_inventory
+from envbuild.buildkit.dockerfile import write_dockerfile
+from envbuild.checks.manifests import manifest_for
+from envbuild.checks.pins import judge_pins
 from envbuild.images.bake import bake_file
-from envbuild.images.dockerfile import Rendered, render_cell, write_dockerfile
-from envbuild.images.layers import plan_layers
+from envbuild.images.builder import Built, CellBuilder
+from envbuild.images.dockerfile import render_cell
+from envbuild.images.installed_wheel import LAYOUT_VERSION
 from envbuild.matrix.load import LoadedMatrix, load_matrix
-from envbuild.model.cell import Spec
 from envbuild.model.document import digest_of, now
 from envbuild.model.evidence import Evidence, Host
-from envbuild.model.lock import LockedBase
-from envbuild.model.manifest import Annotations, Inventory, Manifest
-from envbuild.model.names import ENVIRONMENT_PYTHON
-from envbuild.releases.copies import is_on_engine
+from envbuild.model.manifest import Inventory, Manifest
+from envbuild.model.proving import Toolchain
+from envbuild.places.place import copy
+from envbuild.places.repository import Repository
+from envbuild.releases import copies
 from envbuild.runners.runner import DeviceRequest
 from envbuild.session import Session
 from envbuild.workflows import testing
-from envbuild.workflows.build_queue import BuildQueue
 from envbuild.workflows.locking import Locker, LockOptions
 from envbuild.workflows.outcome import CellOutcome, checks_error, outcomes_for
+from envbuild.workflows.push import open_repository, push_manifest
 
 
 @dataclass(frozen=True)
@@ -37,15 +38,20 @@ class RenderOptions:
     out: Path = Path("build")
     build: BuildOptions | None = field(default_factory=BuildOptions)
     test: testing.TestOptions | None = field(default_factory=testing.TestOptions)
+    push: str | None = None
 
 
 def render(session: Session, path: Path, options: RenderOptions) -> tuple[LoadedMatrix, list[CellOutcome]]:
+    repository = open_repository(session, options.push) if options.push is not None else None
     matrix = load_matrix(path, options.lock.sources)
     outcomes = outcomes_for(matrix, options.lock.only)
     going = [outcome for outcome in outcomes if outcome.is_going]
     if not going:
         return matrix, outcomes
     session.engine.info  # noqa: B018 - a missing engine is one error, not one per cell.
+    if repository:
+        # A registry that is out of reach, or wants a login, says so before the work and not after it.
+        repository.get("envbuild-ping")
     for outcome in going:
         if outcome.cell.verdict == "unverified":
             session.progress.warn(f"{outcome.cell.name} is unverified. {outcome.cell.reasons[0].text}")
@@ -57,11 +63,11 @@ def render(session: Session, path: Path, options: RenderOptions) -> tuple[Loaded
     with Locker.open(session, matrix, options.lock) as locker:
         locker.update(outcomes)
         with files.locked(folder, on_wait=lambda: session.progress.say(f"waiting for {waiting}")):
-            renderer = Renderer(session, locker, options, folder)
+            renderer = Renderer(session, locker, options, folder, repository)
             locker.for_each(outcomes, renderer.write)
             renderer.finish_folder(outcomes)
             if options.build:
-                renderer.build_all([outcome for outcome in outcomes if outcome.is_going], options.build)
+                locker.for_each(_one_of_each_foundation_first(outcomes), renderer.build)
         if options.build and options.test:
             locker.for_each(outcomes, renderer.prove)
     return matrix, outcomes
@@ -77,22 +83,55 @@ def _warn_of_missing_device(session: Session, matrix: LoadedMatrix, wish: Device
             )
 
 
+def _one_of_each_foundation_first(outcomes: Sequence[CellOutcome]) -> list[CellOutcome]:
+    """Cells on one foundation wait for the first of them to be loaded, and would keep the others from starting."""
+    seen: Counter[str | None] = Counter()
+
+    def turn(outcome: CellOutcome) -> int:
+        foundation = outcome.locked.foundation.request if outcome.locked else None
+        seen[foundation] += 1
+        return seen[foundation]
+
+    return sorted(outcomes, key=turn)
+
+
+@dataclass(frozen=True)
+class ImageInputs:
+    """All that can change a cell's image or its inventory. The Dockerfile names each of its own inputs by hash."""
+
+    name: str
+    cell: str
+    dockerfile: str
+    toolchain: Toolchain | None
+    by_buildx: bool
+    layout_version: int = LAYOUT_VERSION
+
+    @property
+    def key(self) -> str:
+        return digest_of(vars(self) | {"toolchain": self.toolchain and self.toolchain.compact()})
+
+
 @dataclass
 class Renderer:
     session: Session
     locker: Locker
     options: RenderOptions
     folder: Path
-    _rendered: dict[str, Rendered] = field(default_factory=dict)
+    repository: Repository | None
+    _builders: dict[str, CellBuilder] = field(default_factory=dict)
 
     def write(self, outcome: CellOutcome) -> None:
-        assert outcome.locked
+        spec, locked = outcome.spec, outcome.locked
+        assert locked
         self.locker.fetch(outcome)
-        rendered = self._rendered[outcome.cell.name] = render_cell(outcome.spec, outcome.locked, self.session.store)
+        environment = self.locker.environment(spec, locked)
+        rendered = render_cell(spec, locked, environment, self.session.store)
         outcome.context, outcome.dockerfile = self.folder / "context", self.folder / outcome.cell.name / "Dockerfile"
         rendered.context.lay_out(outcome.context)
         write_dockerfile(outcome.dockerfile, rendered.text)
         outcome.status = "rendered"
+        inputs = (spec, locked, environment, rendered, outcome.dockerfile, outcome.context)
+        self._builders[outcome.cell.name] = CellBuilder(self.session, self.locker.foundations, *inputs)
 
     def finish_folder(self, outcomes: Sequence[CellOutcome]) -> None:
         written = {
@@ -103,101 +142,77 @@ class Renderer:
         text = bake_file(self.locker.matrix.name, self.folder / "context", written)
         files.write_text(self.folder.parent / files.BAKE_FILE, text)
         if not self.options.lock.only and all(outcome.status != "failed" for outcome in outcomes):
-            prune(self.folder / "context", {path for one in self._rendered.values() for path in one.context.folders})
+            contexts = (builder.rendered.context for builder in self._builders.values())
+            prune(self.folder / "context", {path for context in contexts for path in context.folders})
 
-    def build_all(self, outcomes: Sequence[CellOutcome], options: BuildOptions) -> None:
-        # Each build under way holds a copy of the context, so more of them than the engine has cores only cost.
-        at_once = len(outcomes) if options.builder else self.session.engine.info["NCPU"]
-        queue = BuildQueue({one.cell.name: self._costly_layers(one) for one in outcomes}, at_once)
-        # A builder outside the engine may not be able to reach another cell's base.
-        bases = [] if options.builder else [(one.spec, one.locked.foundation.base) for one in outcomes if one.locked]
+    def build(self, outcome: CellOutcome) -> None:
+        session, builder, options = self.session, self._builders[outcome.cell.name], self.options.build
+        assert options
+        name, cell, toolchain = self.locker.matrix.name, outcome.cell.name, outcome.spec.stack.toolchain
+        inputs = ImageInputs(name, cell, builder.rendered.key, toolchain, options.needs_buildx)
+        was_latest = session.ledger.latest(name, cell)
 
-        def build(outcome: CellOutcome) -> None:
-            try:
-                self._build(outcome, queue, bases)
-            finally:
-                queue.done(outcome.cell.name)
-
-        self.locker.for_each(sorted(outcomes, key=lambda one: queue.waits(one.cell.name)), build)
-
-    def _costly_layers(self, outcome: CellOutcome) -> set[Hashable]:
-        assert outcome.locked
-        foundation = self.locker.foundations.key(outcome.spec, outcome.locked.foundation)
-        heavy = [layer.wheels[0].sha256 for layer in plan_layers(outcome.locked.wheels) if layer.heavy]
-        return {foundation, (foundation, *heavy[:1])}
-
-    def _build(self, outcome: CellOutcome, queue: BuildQueue, bases: Sequence[tuple[Spec, LockedBase]]) -> None:
-        session, engine, spec = self.session, self.session.engine, outcome.spec
-        rendered, toolchain = self._rendered[outcome.cell.name], spec.stack.toolchain
-        key = digest_of([rendered.key, toolchain and toolchain.compact(), self.locker.matrix.name, outcome.cell.name])
-        known = session.ledger.built_by(key)
-        if known and is_on_engine(session, known) and (image := engine.inspect(known.image)):
-            was_latest = session.ledger.latest(known.name, known.cell) == [known.id]
-            manifest = self._record(outcome, image, known.inventory, key, tagged=known.id)
-            outcome.status = "unchanged" if was_latest and manifest.id == known.id else "built"
+        known = session.ledger.built_by(inputs.key)
+        if known and self._is_at_hand(known):
+            built = Built(known.content, known.inventory, known.annotations.size, known.annotations.docker_id)
+            manifest = self._record(outcome, built, inputs.key)
+            outcome.status = "unchanged" if was_latest == [manifest.id] else "built"
         else:
-            assert outcome.locked and outcome.dockerfile and outcome.context and self.options.build
-            foundations, place = self.locker.foundations, (outcome.dockerfile, outcome.context)
-            unpacker = foundations.unpacker(spec, outcome.locked, bases)
-            with engine.temporary_tag(session.temporary_tag()) as tag:
-                with queue.turn(spec.cell.name), session.progress.task(f"{spec.cell.name}: building"):
-                    foundations.build(spec, rendered, *place, tag, self.options.build, unpacker)
-                image = engine.inspect(tag)
-                assert image
-                inventory = session.once.do(("inventory", image.content.id), lambda: self._inventory(outcome, tag))
-                manifest = self._record(outcome, image, inventory, key)
-            outcome.status, outcome.log = "built", self.locker.foundations.log(spec)
-        self._compare_with_lock(outcome, manifest)
+            with session.progress.task(f"{cell}: building"), builder.build(options) as built:
+                manifest = self._record(outcome, built, inputs.key)
+            outcome.status, outcome.log = "built", self.locker.foundations.log(outcome.spec)
+            files.append_text(outcome.log, f"Built {manifest.label}, of {len(manifest.layers)} layers.\n")
+        if not self.options.test:
+            self._compare_with_lock(outcome, manifest)
+            self._push(outcome)
 
-    def _inventory(self, outcome: CellOutcome, image: str) -> Inventory:
-        assert outcome.locked
-        spec, wheels = outcome.spec, outcome.locked.wheels
-        unpacked = [] if spec.settings.files or spec.settings.post_install else [wheel.name for wheel in wheels]
-        return take_inventory(self.session.runner, image, ENVIRONMENT_PYTHON, spec.stack.toolchain, unpacked=unpacked)
+    @property
+    def _needs_engine(self) -> bool:
+        return bool(self.options.test) or not self.repository
 
-    def _record(
-        self, outcome: CellOutcome, image: EngineImage, inventory: Inventory, key: str, tagged: str = ""
-    ) -> Manifest:
-        spec, locked, foundations = outcome.spec, outcome.locked, self.locker.foundations
-        assert locked and outcome.dockerfile
-        packages = foundations.describe_python(spec, locked.foundation, locked.python.path)["packages"]
-        system = foundations.survey(spec, locked.foundation).system
-        before = Inventory(packages={name: one["version"] for name, one in packages.items()}, system=system)
-        pins = pins_of(locked, inventory, before)
-        manifest = Manifest(
-            name=self.locker.matrix.name,
-            cell=outcome.cell.name,
-            **image.content.as_json(),
-            inventory=inventory,
-            run=spec.stack.run,
-            checks=definitions.for_cell(spec, pins, inventory),
-            annotations=Annotations(
-                created=now(),
-                envbuild=__version__,
-                stack=spec.stack.name,
-                axes=outcome.cell.axes,
-                verdict=outcome.cell.verdict,
-                base=locked.foundation.base,
-                docker_id=image.id,
-                size=image.size,
-                inputs={file.file: file.sha256 for file in locked.files},
-                paired_driver=spec.settings.paired_driver,
-                minimum_driver=spec.settings.minimum_driver,
-                errors=spec.stack.errors,
-            ),
-        )
+    def _is_at_hand(self, manifest: Manifest) -> bool:
+        if self.repository and not self._needs_engine and copies.published(self.repository, manifest)[0]:
+            return True
+        return copies.is_on_engine(self.session, manifest)
+
+    def _record(self, outcome: CellOutcome, built: Built, key: str) -> Manifest:
+        session, builder = self.session, self._builders[outcome.cell.name]
+        spec, locked, environment = builder.spec, builder.locked, builder.environment
+        system = self.locker.foundations.survey(spec, locked.foundation).system
+        foundation = Inventory(packages=environment.python.versions, system=system)
+        wheels = {name: wheel.version for name, wheel in sorted(environment.wheels.items())}
+        manifest = manifest_for(self.locker.matrix.name, spec, locked, built, wheels, foundation)
+
         # Recorded before it is tagged: `gc` can find a record's image, and not an image's record.
-        outcome.manifest = manifest = self.session.ledger.add_manifest(manifest, latest=True, build=key)
-        if manifest.id != tagged:
-            self.session.engine.tag(image.id, manifest.image)
+        session.ledger.add_manifest(manifest)
+        engine_has_it = built.docker_id and session.engine.inspect(built.docker_id)
+        if self._needs_engine or engine_has_it:
+            manifest = self._loaded(manifest)
+        outcome.manifest = manifest = session.ledger.add_manifest(manifest, latest=True, build=key)
         text = json.dumps(manifest.stored(), indent=1, ensure_ascii=False) + "\n"
-        files.write_text(outcome.dockerfile.with_name("manifest.json"), text)
+        files.write_text(builder.dockerfile.with_name("manifest.json"), text)
         return manifest
 
+    def _loaded(self, manifest: Manifest) -> Manifest:
+        """Puts the image on the engine under its permanent tag, and notes the engine's id for it."""
+        engine = self.session.engine
+        found = engine.holding(manifest.image, manifest.content.id)
+        if not found:
+            copy(manifest.content, [self.session.images], self.session.runner.place(manifest.image))
+            found = engine.inspect(manifest.image)
+        annotations = manifest.annotations.model_copy(update={"docker_id": found and found.id})
+        return manifest.model_copy(update={"annotations": annotations})
+
+    def _push(self, outcome: CellOutcome) -> None:
+        """Also after a failed check: other machines must see that evidence too."""
+        if self.repository and outcome.manifest:
+            pushed = push_manifest(self.session, outcome.manifest, self.repository)
+            outcome.ref, outcome.pinned = str(pushed.ref), str(pushed.pinned)
+
     def _compare_with_lock(self, outcome: CellOutcome, manifest: Manifest) -> None:
-        """Even with --no-test. With tests, the `pins` check says the same."""
+        """For --no-test. The `pins` check would say the same."""
         pins = manifest.checks[0].pins
-        if pins and not self.options.test:
+        if pins:
             result = judge_pins(pins, manifest.inventory, manifest.inventory)
             if error := checks_error([result]):
                 host = Host(name=self.session.engine.name)
@@ -214,3 +229,4 @@ class Renderer:
         outcome.error = checks_error(outcome.checks)
         if any(result.status == "failed" for result in outcome.checks):
             outcome.status = "failed"
+        self._push(outcome)

@@ -45,7 +45,7 @@ def _channel(channel: Channel, manifest: Manifest) -> Iterator[Finding]:
 
 
 def _places(session: Session, manifest: Manifest, *, needs_engine: bool) -> Iterator[Finding]:
-    if trouble := copies.why_unloadable(manifest.content):
+    if trouble := manifest.content.why_unloadable:
         yield Finding(
             "copy", "failed", f"it cannot be restored: {trouble}", "Replace it with an image of fewer layers."
         )

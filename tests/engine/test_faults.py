@@ -50,7 +50,7 @@ def small_disk(folder, size):
 
 
 def test_a_full_disk_gives_a_clear_error_and_loses_nothing(project):
-    with small_disk(project.home, "20m") as resize:
+    with small_disk(project.home, "6m") as resize:
         a, b = project.generations("1", "2")
         assert project("promote", a, project.channel, code=3)["error"]["code"] == "disk-full"
         assert project.engine.inspect(project.channel) is None

@@ -7,8 +7,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
-
 from envbuild.images.layers import HEAVY_BYTES, HUGE_BYTES
+
 from tests.rig import packages
 from tests.rig.engine import SMALL
 

@@ -5,9 +5,9 @@ import random
 from collections import Counter
 
 import pytest
+from envbuild.images.layers import plan_layers
 
 from envbuild.errors import worst_exit_code
-from envbuild.images.layers import plan_layers
 from envbuild.model.acceptance import Group, Round, is_too_noisy, judge_upgrade
 from envbuild.model.evidence import Evidence, Host, Result, objections
 from envbuild.model.lock import LockedWheel

@@ -18,10 +18,11 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "envb
 BASE = "rig/base:1"
 # A fifth of its size, for the many tests that copy images about and need little but Python.
 SMALL = "rig/small:1"
+CONDA = "rig/conda:1"
 _IN_SMALL = re.compile(
     r"\./(bin|lib|lib64|tmp|mnt|etc/(passwd|group|os-release|python3.11.*)|usr/lib64/.*|usr/lib/os-release"
     r"|var/lib/dpkg/status|usr/lib/python3.11/(?!lib2to3|pydoc_data|asyncio|test|unittest/mock).*"
-    r"|usr/bin/(python3(.11)?|sh|dash|dpkg-query|cat|echo|env|head|ln|ls|mkdir|printenv|sed|sleep|touch|true|yes)"
+    r"|usr/bin/(python3(.11)?|sh|dash|dpkg-query|cat|echo|env|head|ln|ls|mkdir|printenv|rm|sed|sleep|touch|true|yes)"
     r"|usr/lib/[^/]+/(ld-|lib(c|m|z|md|acl|expat|selinux|pcre2-8|ffi)\.so).*)"
 )
 RUNTIMES = {"mt": "MTHREADS_VISIBLE_DEVICES", "ascend": "ASCEND_VISIBLE_DEVICES", "acme": "ACME_CARDS"}
@@ -154,6 +155,13 @@ class PrivateEngine:
                     "import", "--change", "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin", root, base
                 )
         return self
+
+    def with_conda_base(self):
+        """A real conda Python in /opt/conda, with pip and six."""
+        if not self.inspect(CONDA):
+            dockerfile = f"FROM {BASE}\nCOPY . /opt/conda\nENV PATH=/opt/conda/bin:$PATH"
+            self.docker("build", "--network=none", "-t", CONDA, "-f", "-", CACHE / "conda/base", stdin=dockerfile)
+        return CONDA
 
     def _small_tar(self):
         path = self.folder / "small.tar"

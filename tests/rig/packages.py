@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import io
+import os
 import shutil
 import subprocess
 import tarfile
@@ -38,15 +39,21 @@ def distribution(name, version, requires=(), files=None, extra="", entry_points=
 
 def installed(name, version, site=SITE, **details):
     """The files of a package that a base image has, for `PrivateEngine.derive`."""
-    return {f"{site}/{path}": data.decode() for path, data in distribution(name, version, **details).items()}
+    contents = distribution(name, version, **details)
+    contents[f"{name.replace('-', '_')}-{version}.dist-info/INSTALLER"] = b"pip\n"
+    record = next(path for path in contents if path.endswith("/RECORD"))
+    contents[record] += f"{record.replace('RECORD', 'INSTALLER')},,\n".encode()
+    return {os.path.normpath(f"{site}/{path}"): data.decode() for path, data in contents.items()}
 
 
-def wheel(folder, name, version, requires=(), *, tag="py3-none-any", **details):
+def wheel(folder, name, version, requires=(), *, tag="py3-none-any", executable=(), stored=False, **details):
     path = Path(folder) / f"{name.replace('-', '_')}-{version}-{tag}.whl"
     path.parent.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(path, "w") as archive:
         for member, data in distribution(name, version, requires, **details).items():
-            archive.writestr(zipfile.ZipInfo(member), data)
+            entry = zipfile.ZipInfo(member)
+            entry.external_attr = (0o100755 if member in executable else 0o100644) << 16
+            archive.writestr(entry, data, zipfile.ZIP_STORED if stored else zipfile.ZIP_DEFLATED)
     return path
 
 

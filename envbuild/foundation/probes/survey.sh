@@ -17,8 +17,6 @@ for python in "$@" $on_path /opt/*conda*/envs/*/bin/python /root/*conda*/envs/*/
 import os, sys
 names = [name for folder in sys.path if os.path.isdir(folder) for name in os.listdir(folder) if name.endswith("-info")]
 version = ".".join(map(str, sys.version_info[:3]))
-print("\t".join(["python", sys.argv[1], version, " ".join(name.split("-")[0] for name in names)]))
-import concurrent.futures, configparser, csv, hashlib, py_compile, zipfile, zlib
-print("\t".join(["build", sys.argv[1], " ".join(sys.version.split())]))' "$python" 2>/dev/null
+print("\t".join(["python", sys.argv[1], version, " ".join(name.split("-")[0] for name in names)]))' "$python" 2>/dev/null
 done
 exit 0

@@ -1,0 +1,34 @@
+"""A rendered Dockerfile, with its context."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from envbuild import files
+from envbuild.buildkit.context import Context
+from envbuild.model.document import digest_of
+from envbuild.model.lock import LockedBase
+from envbuild.tarstream import FIXED_TIME
+
+
+@dataclass(frozen=True)
+class Rendered:
+    text: str
+    context: Context
+    base: LockedBase
+
+    @property
+    def instructions(self) -> list[str]:
+        return [line for line in self.text.splitlines() if line and not line.startswith("#")]
+
+    @property
+    def key(self) -> str:
+        """Equal keys build equal images."""
+        return digest_of([self.base.content, self.instructions])
+
+
+def write_dockerfile(path: Path, text: str) -> None:
+    """Its time comes from its text: Docker 20.10 builds the previous Dockerfile again if size and time are equal."""
+    files.write_text(path, text)
+    time = FIXED_TIME + int(digest_of(text)[:8], 16) % 2**30
+    os.utime(path, (time, time))

@@ -1,0 +1,38 @@
+"""The manifest of a cell that was built."""
+
+from envbuild import __version__
+from envbuild.checks import definitions
+from envbuild.checks.pins import pins_of
+from envbuild.images.builder import Built
+from envbuild.model.cell import Spec
+from envbuild.model.document import now
+from envbuild.model.lock import LockedCell
+from envbuild.model.manifest import Annotations, Inventory, Manifest
+
+
+def manifest_for(
+    name: str, spec: Spec, locked: LockedCell, built: Built, wheels: dict[str, str], foundation: Inventory
+) -> Manifest:
+    pins = pins_of(locked, wheels, built.inventory, foundation)
+    return Manifest(
+        name=name,
+        cell=spec.cell.name,
+        **built.image.as_json(),
+        inventory=built.inventory,
+        run=spec.stack.run,
+        checks=definitions.for_cell(spec, pins, built.inventory),
+        annotations=Annotations(
+            created=now(),
+            envbuild=__version__,
+            stack=spec.stack.name,
+            axes=spec.cell.axes,
+            verdict=spec.cell.verdict,
+            base=locked.foundation.base,
+            docker_id=built.docker_id,
+            size=built.size,
+            inputs={file.file: file.sha256 for file in locked.files},
+            paired_driver=spec.settings.paired_driver,
+            minimum_driver=spec.settings.minimum_driver,
+            errors=spec.stack.errors,
+        ),
+    )

@@ -1,0 +1,141 @@
+"""Wheels' bytecode, compiled by the foundation's own Python. Only sources go to the engine, and only once."""
+
+import marshal
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from envbuild import files
+from envbuild.errors import Refused
+from envbuild.foundation.descriptions import bytecode_of
+from envbuild.home.store import Store
+from envbuild.images.installed_wheel import LAYOUT_VERSION, InstalledWheel
+from envbuild.model.document import digest_of
+from envbuild.runners.runner import WORK, Access, Job, Runner
+from envbuild.tarstream import FIXED_TIME
+
+_SCRIPT = Path(__file__).parent / "scripts/compile_batches.py"
+# The batches are the same on every machine, whatever its cores, since they can show in the bytecode.
+_BATCH_BYTES = 1 << 20
+_PORTABLE_MARSHAL = 2
+_TIMEOUT = 2 * 3600
+_ACCESS = Access(env={"PYTHONHASHSEED": "0", "PYTHONPATH": ""}, set_up_network=False)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    path: str
+    crc: int
+    size: int
+    deflated: bytes
+
+
+def stored_bytecode(store: Store, wheels: Iterable[str]) -> set[str]:
+    """The stored files that hold the bytecode of the wheels with these hashes."""
+    return {sha256 for wheel in wheels for sha256 in _memo(store, wheel).values()}
+
+
+def _memo(store: Store, wheel: str) -> dict[str, str]:
+    return store.recall(["bytecode", wheel]) or {}
+
+
+def _key(wheel: InstalledWheel) -> str:
+    return digest_of([LAYOUT_VERSION, wheel.locked.sha256, asdict(wheel.destination)])
+
+
+class Compiler:
+    """Shared by a command's cells. Each claims the wheels that no other has, and compiles those in one container."""
+
+    def __init__(self, runner: Runner, store: Store) -> None:
+        self._runner, self._store = runner, store
+        self._claiming = threading.Lock()
+        self._results: dict[str, Future[str]] = {}
+
+    def claim(self, wheels: Iterable[InstalledWheel]) -> list[InstalledWheel]:
+        """The caller must pass what this returns to `compile`."""
+        claimed = []
+        with self._claiming:
+            for wheel in wheels:
+                if _key(wheel) in self._results:
+                    continue
+                result = self._results[_key(wheel)] = Future()
+                known = _memo(self._store, wheel.locked.sha256).get(_key(wheel))
+                if known and self._store.is_intact(known):
+                    result.set_result(known)
+                else:
+                    claimed.append(wheel)
+        return claimed
+
+    def bytecode(self, wheel: InstalledWheel) -> Iterator[Compiled]:
+        """Waits for whichever cell has claimed the wheel."""
+        path = self._store.path(self._results[_key(wheel)].result())
+        with path.open("rb") as stream:
+            while stream.peek(1):
+                for source, *rest in marshal.load(stream):
+                    yield Compiled(bytecode_of(source.decode(), wheel.destination.bytecode_suffix), *rest)
+
+    def compile(self, wheels: Sequence[InstalledWheel], foundation: str) -> None:
+        try:
+            if wheels:
+                with self._store.scratch() as folder:
+                    self._compile(wheels, foundation, folder)
+        except BaseException as error:
+            for result in (self._results[_key(wheel)] for wheel in wheels):
+                if not result.done():
+                    result.set_exception(error)
+            raise
+
+    def _compile(self, wheels: Sequence[InstalledWheel], foundation: str, folder: Path) -> None:
+        batches: dict[InstalledWheel, list[Path]] = {}
+        for wheel in wheels:
+            try:
+                batches[wheel] = _write_batches(wheel, folder)
+            except Refused as error:
+                # Other cells may be waiting for the sound wheels.
+                self._results[_key(wheel)].set_exception(error)
+        if paths := [path for own in batches.values() for path in own]:
+            self._run(wheels[0], foundation, paths)
+
+        for wheel, own in batches.items():
+            sha256 = self._store.add(chunk for path in own for chunk in files.file_chunks(path))
+            known = _memo(self._store, wheel.locked.sha256)
+            self._store.remember(["bytecode", wheel.locked.sha256], known | {_key(wheel): sha256})
+            self._results[_key(wheel)].set_result(sha256)
+
+    def _run(self, wheel: InstalledWheel, foundation: str, batches: Sequence[Path]) -> None:
+        """Replaces the sources in each batch's file by their bytecode."""
+        python, by_name = wheel.destination, {path.name: path for path in batches}
+        command = [python.executable, "-BS", "-Wignore", f"{WORK}/{_SCRIPT.name}", f"{WORK}/in", f"{WORK}/out"]
+        command += [python.bytecode_magic, str(python.optimize), str(FIXED_TIME)]
+        sent = {f"{WORK}/{_SCRIPT.name}": _SCRIPT} | {f"{WORK}/in/{name}": path for name, path in by_name.items()}
+        with self._runner.created(Job(foundation, command, _TIMEOUT, _ACCESS, sent, user="0")) as container:
+            outcome = container.run()
+            if outcome.exit_code != 0:
+                message = f"{python.executable} could not compile the wheels: {outcome.output.strip()[-500:]}"
+                raise Refused("build-failed", message, "Check the base's Python, and the engine's memory.")
+            for name, data in container.files_in(f"{WORK}/out"):
+                by_name[name].write_bytes(b"".join(data))
+
+
+def _write_batches(wheel: InstalledWheel, folder: Path) -> list[Path]:
+    paths = []
+    for number, batch in enumerate(_batches(wheel)):
+        paths.append(folder / f"{wheel.name}-{number}")
+        paths[-1].write_bytes(marshal.dumps(batch, _PORTABLE_MARSHAL))
+    return paths
+
+
+def _batches(wheel: InstalledWheel) -> Iterator[list[tuple[bytes, bytes]]]:
+    batch, size = [], 0
+    with wheel.open() as layout:
+        for path, member in sorted(layout.members.items()):
+            if path.endswith(".py"):
+                batch.append((path.encode(), b"".join(layout.read(member))))
+                size += member.size
+            if size >= _BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,103 @@
+"""A cell's one Python environment: its wheels laid over its foundation's Python, before any byte is written."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from envbuild.buildkit.templating import expanded, in_order_of_use
+from envbuild.errors import Refused
+from envbuild.foundation.descriptions import Contents, Python
+from envbuild.foundation.file_tree import FileTree, is_inside
+from envbuild.foundation.foundations import Foundations
+from envbuild.images.conflicts import FileConflicts, broken_requirements, warnings_from
+from envbuild.images.installed_wheel import InstalledWheel
+from envbuild.images.layer_plan import install_groups
+from envbuild.images.placement import Placement
+from envbuild.images.removal import Removal, Uninstaller
+from envbuild.images.shadowing import Shadowing
+from envbuild.images.shortcuts import Shortcuts, shortcuts_for
+from envbuild.images.wheel_layout import Destination
+from envbuild.model.cell import Spec
+from envbuild.model.image import Image
+from envbuild.model.lock import LockedCell
+from envbuild.model.names import ENVIRONMENT
+from envbuild.session import Session
+
+# What Docker gives an image that sets none.
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+@dataclass(frozen=True)
+class Environment:
+    # As pip finds it, and as the image's own variables and user will.
+    python: Python
+    final_python: Python
+    contents: Contents
+    wheels: dict[str, InstalledWheel]
+    removal: Removal
+    placement: Placement
+    shortcuts: Shortcuts
+    # All of the image's.
+    variables: dict[str, str]
+    warnings: list[str]
+
+
+def plan_environment(session: Session, foundations: Foundations, spec: Spec, locked: LockedCell) -> Environment:
+    """The cell's wheels must be in the store."""
+    foundation, path = locked.foundation, locked.python.path
+    python = foundations.python(spec, foundation, path)
+    contents = foundations.contents(spec, foundation, path)
+    outline = foundations.outline(spec, foundation)
+    tree = FileTree(contents.folders)
+    _require_no_environment(python, tree)
+
+    inherited = outline.env | {"PATH": outline.env.get("PATH", _DEFAULT_PATH)}
+    variables = _with(_with(inherited, spec.stack_env), spec.settings.env)
+    changed = {name: value for name, value in variables.items() if inherited.get(name) != value}
+    final_python = foundations.python(spec, foundation, path, _users_home(spec, locked, contents, variables) | changed)
+
+    destination = Destination.of(python)
+    wheels = {}
+    for group in install_groups(locked.wheels):
+        # pip installs those of one command from z to a.
+        for wheel in reversed(group):
+            read = partial(InstalledWheel.of, wheel, destination, session.store)
+            wheels[wheel.name] = session.once.do(("installed", wheel.sha256, wheel.file, repr(destination)), read)
+    removal = Uninstaller(contents, python, tree).remove(wheels)
+    placement = Placement(list(wheels.values()), tree)
+
+    search_path, workdir = final_python.search_path, _workdir(spec, outline)
+    conflicts = [
+        *FileConflicts(placement, python, contents, locked.from_base).find(),
+        *Shadowing(placement, contents, search_path, workdir, python.stdlib, locked.from_base).find(),
+        *broken_requirements(placement, python),
+    ]
+    warnings = [*removal.warnings, *warnings_from(conflicts)]
+    shortcuts = shortcuts_for(placement, python, variables["PATH"])
+    variables = _with(variables, shortcuts.variables)
+    return Environment(python, final_python, contents, wheels, removal, placement, shortcuts, variables, warnings)
+
+
+def _require_no_environment(python: Python, tree: FileTree) -> None:
+    if is_inside(python.executable, ENVIRONMENT) or tree.get(f"{ENVIRONMENT}/bin/python"):
+        message = f"The base has {ENVIRONMENT} already, so envbuild made it."
+        raise Refused("bad-base", message, "Start from that image's own base.")
+
+
+def _with(variables: dict[str, str], written: dict[str, str]) -> dict[str, str]:
+    """As ENV lines would leave them."""
+    variables = dict(variables)
+    for name, text in in_order_of_use(written):
+        variables[name] = expanded(text, variables)
+    return variables
+
+
+def _users_home(spec: Spec, locked: LockedCell, contents: Contents, variables: dict[str, str]) -> dict[str, str]:
+    """Packages in the user's ~/.local come before the environment's."""
+    user = (spec.settings.user or locked.foundation.base.user or "root").partition(":")[0]
+    if user in ("root", "0") or "HOME" in variables:
+        return {}
+    return {"HOME": contents.homes.get(user, "/")}
+
+
+def _workdir(spec: Spec, outline: Image) -> str:
+    return str(spec.settings.workdir or outline.config.get("WorkingDir", "/"))

@@ -1,0 +1,63 @@
+"""A layer of assorted files, links and deletions over a known tree."""
+
+import hashlib
+import posixpath
+import tarfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from envbuild import tarstream
+from envbuild.foundation.file_tree import FOLDER, FileTree, Node, parents
+from envbuild.images.wheel_layout import WHITEOUT
+from envbuild.model.document import digest_of
+
+_TAR_KINDS = {"folder": tarfile.DIRTYPE, "file": tarfile.REGTYPE, "link": tarfile.SYMTYPE}
+
+
+@dataclass(frozen=True)
+class _Entry:
+    node: Node
+    size: int = 0
+    open: Callable[[], Iterable[bytes]] = tuple
+    # Anything that stands for the content, as its hash does.
+    identity: str = ""
+
+
+@dataclass
+class PlainLayer:
+    """It changes `tree` as it will change the image."""
+
+    tree: FileTree
+    _entries: dict[str, _Entry] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
+    @property
+    def key(self) -> str:
+        """Equal keys write equal layers."""
+        return digest_of({path: [entry.node, entry.size, entry.identity] for path, entry in self._entries.items()})
+
+    def add(
+        self, path: str, node: Node, size: int = 0, open: Callable[[], Iterable[bytes]] = tuple, identity: str = ""
+    ) -> None:
+        """A layer's folders replace the base's, so each above the path is listed with the base's owner and mode."""
+        for folder in parents(path):
+            self._entries.setdefault(folder, _Entry(self.tree.get(folder) or FOLDER))
+        self._entries[path] = _Entry(node, size, open, identity)
+        self.tree.put(path, node)
+
+    def add_bytes(self, path: str, data: bytes, mode: int = 0o644) -> None:
+        self.add(path, Node("file", mode), len(data), lambda: [data], hashlib.sha256(data).hexdigest())
+
+    def delete(self, path: str) -> None:
+        folder, name = posixpath.split(path)
+        self.add_bytes(posixpath.join(folder, WHITEOUT + name), b"")
+
+    def tar(self) -> Iterator[bytes]:
+        for path, entry in sorted(self._entries.items()):
+            kind, mode, owner, target = entry.node
+            yield tarstream.header(path[1:], entry.size, mode, kind=_TAR_KINDS[kind], link=target, owner=owner)
+            yield from entry.open()
+            yield tarstream.padding(entry.size)
+        yield tarstream.END

@@ -1,0 +1,121 @@
+"""What goes from the base when a wheel replaces one of its packages."""
+
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from envbuild.foundation.descriptions import Contents, Distribution, Python, bytecode_of
+from envbuild.foundation.file_tree import FileTree, is_inside, parents
+from envbuild.images.installed_wheel import InstalledWheel
+
+
+@dataclass
+class Removal:
+    distributions: list[Distribution] = field(default_factory=list)
+    # Files, and folders that go whole.
+    paths: list[str] = field(default_factory=list)
+    # For the Dockerfile: the packages that pip can uninstall, and the paths of those that it would get wrong.
+    by_pip: list[str] = field(default_factory=list)
+    by_path: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Uninstaller:
+    contents: Contents
+    python: Python
+    tree: FileTree
+
+    def remove(self, wheels: Mapping[str, InstalledWheel]) -> Removal:
+        """Takes the packages that these wheels replace out of the tree."""
+        records: dict[str, list[Distribution]] = {}
+        for distribution in self.contents.distributions:
+            records.setdefault(distribution.name, []).append(distribution)
+
+        removal = Removal()
+        for name, namesakes in sorted(records.items()):
+            removal.warnings += _doubts_about_version(namesakes)
+            if name in wheels and (old := list(filter(self._is_removable, namesakes))):
+                self._remove(old, namesakes[0], wheels, removal)
+        return removal
+
+    def _is_removable(self, distribution: Distribution) -> bool:
+        """What the OS's package manager owns stays, behind the wheel. So does all outside a virtual environment."""
+        if distribution.site in (self.tree.real(self.python.scheme[kind]) for kind in ("purelib", "platlib")):
+            return True
+        if self.python.venv and not is_inside(distribution.site, self.tree.real(self.python.venv)):
+            return False
+        return distribution.has_record and distribution.installer in ("pip", "uv")
+
+    def _remove(
+        self, old: list[Distribution], live: Distribution, wheels: Mapping[str, InstalledWheel], removal: Removal
+    ) -> None:
+        wheel = wheels[live.name]
+        files: set[str] = set()
+        for distribution in old:
+            files.update(self._files_of(distribution, wheel, removal.warnings))
+        shared = self._shared(files, wheels)
+        for other, path in {other.name: path for path, other in sorted(shared.items(), reverse=True)}.items():
+            removal.warnings.append(f"The base's {old[0]} and its {other} both list {path}, so such files stay.")
+
+        paths = self._take_out(self._with_bytecode(files - shared.keys()))
+        removal.distributions += old
+        removal.paths += paths
+        if old == [live] and live.has_record and not shared:
+            removal.by_pip.append(live.name)
+        else:
+            removal.by_path += paths
+        removal.warnings += self._leftovers(old[0], wheel)
+
+    def _files_of(self, distribution: Distribution, wheel: InstalledWheel, warnings: list[str]) -> Iterator[str]:
+        if not distribution.has_record:
+            yield from self.tree.files_under(distribution.info)
+        if distribution.files:
+            yield from (path for path in distribution.files if self.tree.get(path) and not self.tree.is_folder(path))
+            return
+        modules = sorted(filter(str.isidentifier, distribution.top_level or wheel.modules))
+        warnings.append(
+            f"The base's {distribution} has no list of its files ({distribution.info}). To make room for {wheel}, "
+            f"these modules are removed: {', '.join(modules) or 'none'}."
+        )
+        for name in self.tree.entries(distribution.site):
+            if name.partition(".")[0] in modules and (name.isidentifier() or name.endswith((".py", ".so"))):
+                yield from self.tree.files_under(f"{distribution.site}/{name}")
+
+    def _shared(self, files: set[str], wheels: Mapping[str, InstalledWheel]) -> dict[str, Distribution]:
+        """Those that a package which stays lists too. pip would delete them, and break that package."""
+        owners = self.contents.owners
+        return {path: other for path in files for other in owners.get(path, ()) if other.name not in wheels}
+
+    def _with_bytecode(self, files: set[str]) -> set[str]:
+        sources = [path for path in files if path.endswith(".py")]
+        compiled = [bytecode_of(path, self.python.bytecode_suffix) for path in sources]
+        compiled += [path + ending for path in sources for ending in "co"]
+        return files | set(filter(self.tree.get, compiled))
+
+    def _take_out(self, files: set[str]) -> list[str]:
+        """Like pip, it takes a file's folder too, if no other file is left anywhere in it."""
+        folders: set[str] = set()
+        for folder in sorted(set(map(posixpath.dirname, files)), key=len):
+            if folders.isdisjoint(parents(folder)) and all(path in files for path in self.tree.files_under(folder)):
+                folders.add(folder)
+        paths = sorted(folders | {path for path in files if folders.isdisjoint(parents(path))})
+        for path in paths:
+            self.tree.remove(path)
+        return paths
+
+    def _leftovers(self, old: Distribution, wheel: InstalledWheel) -> Iterator[str]:
+        for module, path in wheel.modules.items():
+            if "/__init__." not in path:
+                continue
+            for left in self.tree.files_under(f"{old.site}/{module}"):
+                if "/__pycache__/" not in left and left not in self.contents.owners:
+                    yield f"{left} stays among the files of {wheel}: the base's {old} does not list it."
+                    break
+
+
+def _doubts_about_version(namesakes: Sequence[Distribution]) -> Iterator[str]:
+    first = namesakes[0]
+    for other in namesakes[1:]:
+        if other.site == first.site and other.version != first.version:
+            yield f"The base's records say both {first} and {other}, in {first.site}: either's files may be there."
