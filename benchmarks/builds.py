@@ -1,20 +1,23 @@
-"""Six cells (2 bases x 3 sets of small packages) with torch, by envbuild and by two kinds of hand-written Dockerfile.
+"""Six cells (2 bases x 3 sets of small packages) with torch, by envbuild and by an expert's Dockerfiles.
 
-"usual" is HPCCM's pip block: one `pip install` per cell. "expert" installs torch and numpy in a layer of their own
-first. Both are built by `docker buildx bake`. Wheels come from an index on loopback, and all compile bytecode.
+The expert installs torch and numpy in a layer of their own first, builds with `docker buildx bake`, and pushes each
+image with `docker push`. Wheels come from an index on loopback, the registry holds the bases, and bytecode is made.
 """
 
+import contextlib
 import itertools
 import json
-import re
 import shutil
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable
-from pathlib import Path
+import zipfile
+from collections.abc import Iterator
+from functools import partial
 
 from benchmarks.common import medians, row, run_parts, seconds, table
+from envbuild.images.layer_plan import HEAVY_BYTES, plan_layers
+from envbuild.model.lock import LockedWheel
 from tests.rig import packages
 from tests.rig.engine import BASE, CACHE
 from tests.rig.project import Project
@@ -28,8 +31,11 @@ SETS = {
 }
 PINS = ("six==1.16.0", "six==1.17.0")
 CELLS = list(itertools.product("12", SETS))
+COLD = ("Cold, to the engine", "Cold, to a registry")
+CHANGED = ("One small pin, to the engine", "One small pin, to a registry")
+TORCHES = "Copies of torch in the registry"
 ROUNDS = 5
-TORCH_BYTES = 400e6
+TORCH_BYTES = 100e6
 
 
 class Bench:
@@ -38,9 +44,9 @@ class Bench:
 
     def make_cold(self) -> None:
         self.engine.docker("system", "prune", "-af")
-        for stored in ("home", "build", "envbuild.lock"):
+        for stored in ("home", "build", "envbuild.lock", "registry"):
             subprocess.run(["rm", "-rf", self.project.folder / stored], check=True)
-        self.engine.with_base()
+        self.engine.with_base(BASE)
         for base in "12":
             steps = (
                 "RUN python3 -m venv /opt/python",
@@ -50,11 +56,24 @@ class Bench:
             self.engine.derive(f"bench/base:{base}", *steps, base=BASE)
         subprocess.run(["sync"], check=True)
 
-    def bake(self, pin: str, *, expert: bool) -> list[str]:
+    @contextlib.contextmanager
+    def cold_registry(self) -> Iterator[Registry]:
+        self.make_cold()
+        with Registry(self.project.folder / "registry") as registry:
+            for base in "12":
+                self.push(f"bench/base:{base}", registry)
+            subprocess.run(["sync"], check=True)
+            yield registry
+
+    def push(self, image: str, registry: Registry) -> None:
+        self.engine.docker("tag", image, f"{registry.host}/{image}")
+        self.engine.docker("push", f"{registry.host}/{image}")
+
+    def bake(self, pin: str) -> None:
         pip = f"RUN pip --no-cache-dir install --index-url {self.index}"
         targets = {}
         for base, name in CELLS:
-            installs = [HEAVY, [*SETS[name], pin]] if expert else [[*HEAVY, *SETS[name], pin]]
+            installs = [HEAVY, [*SETS[name], pin]]
             text = "\n".join([f"FROM bench/base:{base}", *(f"{pip} {' '.join(words)}" for words in installs)])
             self.project.write(f"bake/{base}{name}.Dockerfile", text)
             targets[f"cell{base}{name}"] = {
@@ -64,9 +83,13 @@ class Bench:
         # Of bake's formats, only this one can name a network in Debian's buildx.
         self.project.write("bake/compose.yaml", json.dumps({"services": targets}))
         self.engine.docker("buildx", "bake", "--load", cwd=self.project.folder / "bake")
-        return [target["image"] for target in targets.values()]
+
+    def push_baked(self, registry: Registry) -> None:
+        for base, name in CELLS:
+            self.push(f"baked:{base}{name}", registry)
 
     def render(self, pin: str, *flags: str) -> list[str]:
+        """Returns the manifests' ids."""
         self.project.matrix(
             axes={"torch": "2.13.0", "on": ["1", "2"], "set": list(SETS)},
             base="bench/base:{{ on }}",
@@ -74,23 +97,36 @@ class Bench:
             packages=[HEAVY[1], pin],
             overrides=[{"when": {"set": name}, "packages": small} for name, small in SETS.items()],
         )
-        return [cell["image"] for cell in self.project("render", *flags)["cells"]]
+        return [cell["manifest"] for cell in self.project("render", *flags)["cells"]]
 
-    def layer_sizes(self) -> dict[str, int]:
-        """Uncompressed, by digest, as the engine has counted them."""
-        folders = (self.engine.folder / "data/image/overlay2/layerdb/sha256").iterdir()
-        return {(folder / "diff").read_text(): int((folder / "size").read_text()) for folder in folders}
+    def expert(self) -> dict[str, float]:
+        figures = {}
+        with self.cold_registry() as registry:
+            for (to_engine, to_registry), pin in zip((COLD, CHANGED), PINS, strict=True):
+                figures[to_engine] = seconds(partial(self.bake, pin))
+                figures[to_registry] = figures[to_engine] + seconds(partial(self.push_baked, registry))
+            return figures | {TORCHES: _torches(registry)}
 
-    def measure(self, build: Callable[[str], list[str]]) -> dict[str, float]:
+    def envbuild(self) -> dict[str, float]:
+        figures = {}
+        with self.cold_registry() as registry:
+            for (_, to_registry), pin in zip((COLD, CHANGED), PINS, strict=True):
+                figures[to_registry] = seconds(partial(self.render, pin, "--no-test", f"--push={registry.host}/train"))
+            figures[TORCHES] = _torches(registry)
         self.make_cold()
-        images: list[str] = []
-        cold = seconds(lambda: images.extend(build(PINS[0])))
-        before = [set(self.engine.layers(image)) for image in images]
-        changed = seconds(lambda: images.extend(build(PINS[1])))
-        after, sizes = [set(self.engine.layers(image)) for image in images[len(CELLS) :]], self.layer_sizes()
-        new = statistics.fmean(sum(sizes[layer] for layer in now - was) for was, now in zip(before, after, strict=True))
-        torches = sum(sizes[layer] > TORCH_BYTES for layer in set().union(*after))
-        return {"cold": cold, "changed": changed, "new": new / 1e6, "torches": torches}
+        for (to_engine, _), pin in zip((COLD, CHANGED), PINS, strict=True):
+            figures[to_engine] = seconds(partial(self.render, pin, "--no-test"))
+        return figures
+
+    def wheel_layers(self) -> list[str]:
+        """Of the last render, without each image's base and top layer."""
+        depth = len(self.engine.layers("bench/base:1"))
+        manifests = sorted((self.project.folder / "build").glob("*/*/manifest.json"))
+        return [layer for path in manifests for layer in json.loads(path.read_text())["layers"][depth:-1]]
+
+
+def _torches(registry: Registry) -> int:
+    return sum(path.stat().st_size > TORCH_BYTES for path in registry.blobs().values())
 
 
 def _wheels(project: Project) -> None:
@@ -110,96 +146,59 @@ def _wheels(project: Project) -> None:
     shutil.copytree(folder, packages.real_wheels(project.wheels), dirs_exist_ok=True)
 
 
-def _print_profile(logs: Path) -> None:
-    """The steps of a render's builds that took a second or more. Stages run side by side, so they do not add up."""
-    table("Cell", "Step of the cold build", "Seconds")
-    for log in sorted(logs.glob("*/build.log")):
-        text = log.read_text()
-        titles = dict(
-            reversed(re.findall(r"^#(\d+) (\[.*?\] (?:RUN|COPY \S+|load.*)|exporting to image)", text, re.MULTILINE))
-        )
-        for step, took in dict(re.findall(r"^#(\d+) DONE ([\d.]+)s", text, re.MULTILINE)).items():
-            if float(took) >= 1:
-                row(log.parent.name, titles.get(step, ""), took)
-
-
 def ratios(project: Project) -> None:
     _wheels(project)
     with serve(project.wheels) as server:
         bench = Bench(project, f"{server.url}/simple")
-        ways: dict[str, Callable[[str], list[str]]] = {
-            "usual": lambda pin: bench.bake(pin, expert=False),
-            "expert": lambda pin: bench.bake(pin, expert=True),
-            "envbuild": lambda pin: bench.render(pin, "--no-test"),
-        }
-        runs: dict[str, list[dict[str, float]]] = {name: [] for name in ways}
-        table("Run", "Cold, s", "One pin changed, s")
-        for number, name in itertools.product(range(1, ROUNDS + 1), ways):
-            runs[name].append(run := bench.measure(ways[name]))
-            row(f"{name} {number}", run["cold"], run["changed"])
-        _print_profile(min((project.home / "logs").iterdir()))
-        usual, expert, ours = (
-            {key: statistics.median(run[key] for run in own) for key in own[0]} for own in runs.values()
-        )
-        table("Measure", "Usual", "Expert", "envbuild", "Over usual", "Over expert")
-        titles = {
-            "cold": "Cold, s",
-            "changed": "One pin changed, s",
-            "new": "New MB per cell",
-            "torches": "Copies of torch",
-        }
-        for key, title in titles.items():
-            row(
-                title,
-                usual[key],
-                expert[key],
-                ours[key],
-                f"{ours[key] / usual[key]:.3f}",
-                f"{ours[key] / expert[key]:.3f}",
-            )
-        bench.bake(PINS[1], expert=True)
-        images = bench.render(PINS[1])
-        works = (
-            lambda: bench.bake(PINS[1], expert=True),
-            lambda: project("render", "--no-test"),
-            lambda: project("render"),
-        )
+        measures = [*COLD, *CHANGED, TORCHES]
+        experts, ours, layers = [], [], []
+        table("Run", *measures)
+        for number in range(1, ROUNDS + 1):
+            for runs, way in ((experts, bench.expert), (ours, bench.envbuild)):
+                runs.append(way())
+                row(f"{way.__name__} {number}", *map(runs[-1].get, measures))
+            layers.append(bench.wheel_layers())
+
+        table("Measure", "Expert", "envbuild", "Ratio", "Turn by turn")
+        for measure in measures:
+            expert, own = (statistics.median(run[measure] for run in runs) for runs in (experts, ours))
+            turns = [one[measure] / other[measure] for one, other in zip(ours, experts, strict=True)]
+            row(measure, expert, own, f"{own / expert:.3f}", f"{min(turns):.3f} to {max(turns):.3f}")
+
+        bench.bake(PINS[1])
+        bench.render(PINS[1])
+        works = (partial(bench.bake, PINS[1]), partial(project, "render", "--no-test"), partial(project, "render"))
         bake, plain, checked = medians(9, *works)
-        row("Nothing changed, s", "", bake, plain, "", plain / bake)
-        row("Nothing changed, checks on, s", "", bake, checked, "", checked / bake)
+        row("Nothing changed", bake, plain, plain / bake, "")
+        row("Nothing changed, checks on", bake, checked, checked / bake, "")
+    same = sum(len(set(digests)) == 1 for digests in zip(*layers, strict=True))
+    print(f"\nWheel layers with one digest in all {ROUNDS} cold builds: {same} of {len(layers[0])}")
+
+
+def new_bytes(project: Project) -> None:
+    """About 150 real packages. Each small one's cost is its layer; the worst is then changed for real."""
+    shutil.copytree(CACHE / "many-wheels", project.wheels, dirs_exist_ok=True)
+    project.matrix(base=BASE, packages=[path.name.partition("-")[0] for path in project.wheels.glob("*.whl")])
     with Registry(project.folder / "registry") as registry:
-        for image in images:
-            project("push", image, f"{registry.host}/train")
-        row(
-            "Copies of torch in a real registry",
-            "",
-            "",
-            sum(path.stat().st_size > 100e6 for path in registry.blobs().values()),
-            "",
-            "",
-        )
-
-
-def rebuilds(project: Project) -> None:
-    _wheels(project)
-    table("Cold rebuild", "Seconds", "Wheel layers", "With the first build's digest")
-    with serve(project.wheels) as server:
-        bench = Bench(project, f"{server.url}/simple")
-        builds: list[list[str]] = []
-        for number in range(1, 6):
-            bench.make_cold()
-            images: list[str] = []
-            took = seconds(lambda: images.extend(bench.render(PINS[0], "--no-test")))  # noqa: B023
-            # After the base's come the two layers of the environment.
-            start = len(project.engine.layers("bench/base:1")) + 2
-            builds.append([layer for image in images for layer in project.engine.layers(image)[start:]])
-            row(
-                number,
-                took,
-                len(builds[-1]),
-                sum(one == other for one, other in zip(builds[0], builds[-1], strict=True)),
-            )
+        push = ("--no-test", f"--push={registry.host}/train")
+        layers = project("show", project.cell(*push)["manifest"])["layers"]
+        wheels = [LockedWheel(**wheel) for wheel in project.lock()["wheels"]]
+        costs = {
+            wheel.file: project.stored_layer(layer).stat().st_size / 1e6
+            for group, layer in zip(plan_layers(wheels, 2), layers[1:-1], strict=True)
+            for wheel in group
+            if wheel.size < HEAVY_BYTES
+        }
+        worst = max(costs, key=costs.__getitem__)
+        with zipfile.ZipFile(project.wheels / worst, "a") as wheel:
+            wheel.writestr("changed.txt", "another release")
+        project("lock", "--upgrade-package", worst.partition("-")[0])
+        before = registry.blobs()
+        project.cell(*push)
+        sent = sum(path.stat().st_size for digest, path in registry.blobs().items() if digest not in before)
+    table("Packages", "Small ones", "Layers", "Median MB", "Worst MB", "The worst", "MB new in the registry")
+    row(len(wheels), len(costs), len(layers), statistics.median(costs.values()), costs[worst], worst, sent / 1e6)
 
 
 if __name__ == "__main__":
-    run_parts([ratios, rebuilds])
+    run_parts([ratios, new_bytes])

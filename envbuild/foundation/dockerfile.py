@@ -26,7 +26,8 @@ def foundation_values(spec: Spec, foundation: Foundation, context: Context) -> d
     archives = [
         {"folder": context.locked("archives", [locked]), "install": archive.install, "tar": is_tar(locked.file)}
         | {"file": locked.file, "sha256": locked.sha256}
-        for archive, locked in zip(spec.settings.archives, foundation.archives, strict=True)
+        # The bare base, before its archives are locked, has none.
+        for archive, locked in zip(spec.settings.archives, foundation.archives, strict=False)
     ]
     return {
         "draft": False,

@@ -1,6 +1,7 @@
 """Wheels' bytecode, compiled by the foundation's own Python. Only sources go to the engine, and only once."""
 
 import marshal
+import posixpath
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -74,7 +75,8 @@ class Compiler:
         with path.open("rb") as stream:
             while stream.peek(1):
                 for source, *rest in marshal.load(stream):
-                    yield Compiled(bytecode_of(source.decode(), wheel.destination.bytecode_suffix), *rest)
+                    module = posixpath.normpath(source.decode())
+                    yield Compiled(bytecode_of(module, wheel.destination.bytecode_suffix), *rest)
 
     def compile(self, wheels: Sequence[InstalledWheel], foundation: str) -> None:
         try:
@@ -132,7 +134,9 @@ def _batches(wheel: InstalledWheel) -> Iterator[list[tuple[bytes, bytes]]]:
     with wheel.open() as layout:
         for path, member in sorted(layout.members.items()):
             if path.endswith(".py"):
-                batch.append((path.encode(), b"".join(layout.read(member))))
+                # The name that pip compiles it under, which tracebacks show.
+                name = f"{layout.site}/{layout.relative(path)}"
+                batch.append((name.encode(), b"".join(layout.read(member))))
                 size += member.size
             if size >= _BATCH_BYTES:
                 yield batch

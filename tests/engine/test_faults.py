@@ -1,11 +1,10 @@
-import contextlib
 import subprocess
 import sys
 
 import pytest
 
 from tests.rig.engine import SMALL, PrivateEngine, wait_until
-from tests.rig.faults import COMMANDS, KillRun, race
+from tests.rig.faults import COMMANDS, KillRun, race, small_disk
 
 
 def test_kills_at_random_moments_lose_nothing(project):
@@ -37,16 +36,6 @@ main()"""
 
 def test_eight_processes_make_one_straight_history(project):
     assert len(race(project, project.generations("1", "2", "3"), processes=8, turns=2, seed=1)) > 4
-
-
-@contextlib.contextmanager
-def small_disk(folder, size):
-    folder.mkdir(exist_ok=True)
-    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "none", folder], check=True)
-    try:
-        yield lambda size: subprocess.run(["mount", "-o", f"remount,size={size}", folder], check=True)
-    finally:
-        subprocess.run(["umount", "-l", folder], check=True)
 
 
 def test_a_full_disk_gives_a_clear_error_and_loses_nothing(project):

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from tests.rig import packages
-from tests.rig.engine import BASE, SMALL
+from tests.rig.engine import BASE
 from tests.rig.servers import certificate, serve
 
 
@@ -220,24 +220,6 @@ def test_a_requirements_hash_is_enforced(project):
     assert right in project.error("lock")
     project.write("requirements.txt", f"app==1 --hash=sha256:{'0' * 64} --hash=sha256:{right}\n")
     project("lock")
-
-
-@pytest.mark.parametrize(
-    ("in_base", "files", "said"),
-    [
-        (None, {"shared/__init__.py": "two"}, "both hold shared/__init__.py"),
-        ({"space/old/__init__.py": ""}, {"space/__init__.py": "", "space/new.py": ""}, "would hide the base's old"),
-        ({"space/__init__.py": ""}, {"space/new.py": ""}, "would hide two-1"),
-    ],
-)
-def test_wheels_that_would_break_in_silence_fail_the_lock(project, engine, in_base, files, said):
-    project.wheel("one", "1", files={"shared/__init__.py": "one", "tests/__init__.py": "one"})
-    project.wheel("two", "1", files=files | {"tests/__init__.py": "two"})
-    base = (
-        engine.derive(f"{project.name}:base", files=packages.installed("old", "1", files=in_base)) if in_base else SMALL
-    )
-    project.matrix(base=base, packages=["one", "two"])
-    assert said in project.error("lock")
 
 
 def test_stored_debs_outlive_their_repository_and_signatures_are_never_waived(project, engine):

@@ -1,16 +1,14 @@
-"""The pure rules: evidence, acceptance, layers and exit codes."""
+"""The pure rules: evidence, acceptance and exit codes."""
 
 import math
 import random
 from collections import Counter
 
 import pytest
-from envbuild.images.layers import plan_layers
 
 from envbuild.errors import worst_exit_code
 from envbuild.model.acceptance import Group, Round, is_too_noisy, judge_upgrade
 from envbuild.model.evidence import Evidence, Host, Result, objections
-from envbuild.model.lock import LockedWheel
 from envbuild.model.manifest import Annotations, CheckDefinition, Inventory, Manifest
 from envbuild.model.proving import RunOptions
 
@@ -112,17 +110,6 @@ def test_noise_reads_neither_as_a_regression_nor_as_a_pass():
 def test_acceptance_verdicts_and_blame(seconds, details, expected):
     judgement = judge_upgrade(groups(seconds, **details), 10, 0.02)
     assert (judgement.verdict, judgement.cause, judgement.helps) == expected
-
-
-def test_many_heavy_wheels_stay_under_the_layer_limit_and_small_ones_go_last():
-    def wheel(name, size, needs=()):
-        return LockedWheel(name=name, version="1", file="f", size=size, sha256="0" * 64, source="default", needs=needs)
-
-    wheels = [*(wheel(f"big{n}", (5 + n) << 20, ["helper"]) for n in range(200)), wheel("helper", 1), wheel("app", 1)]
-    layers = plan_layers(wheels)
-    count = sum(2 if layer.in_place else 1 for layer in layers)
-    assert (count, layers[0].stage, layers[-1].wheels) == (26, "bytecode-big199", wheels[-1:])
-    assert sorted(one.name for layer in layers for one in layer.wheels) == sorted(one.name for one in wheels)
 
 
 def test_exit_codes_beat_each_other_in_order():

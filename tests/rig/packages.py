@@ -89,6 +89,16 @@ def tar(path, files):
     return path
 
 
+def tar_bytes(files):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, data in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(data)
+            archive.addfile(entry, io.BytesIO(data))
+    return buffer.getvalue()
+
+
 def project_files(name, version, requires=(), setup=""):
     return {
         "setup.py": f"{setup}\nfrom setuptools import setup\n"

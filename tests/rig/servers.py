@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import http.server
 import json
+import re
 import shutil
 import socket
 import socketserver
@@ -146,7 +147,8 @@ class Registry:
 
     def __enter__(self):
         command = [self._program, "serve", self.folder / "config.yml"]
-        self._process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        with (self.folder / "requests.log").open("w") as log:
+            self._process = subprocess.Popen(command, stdout=log, stderr=subprocess.DEVNULL)
         wait_until(lambda: _listens(self._port), "the registry")
         return self
 
@@ -157,6 +159,11 @@ class Registry:
     def collect_garbage(self):
         command = [self._program, "garbage-collect", "--delete-untagged", self.folder / "config.yml"]
         subprocess.run(command, check=True, capture_output=True)
+
+    def uploads(self):
+        """The hash of each blob that was sent, as often as it was."""
+        log = (self.folder / "requests.log").read_text()
+        return re.findall(r'"PUT \S+/blobs/uploads/\S+digest=sha256(?::|%3A)(\w+)', log)
 
     def blobs(self):
         """Digest to path."""

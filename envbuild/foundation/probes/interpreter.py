@@ -30,6 +30,8 @@ def _scheme() -> dict[str, str]:
 
 def _distutils_scheme() -> dict[str, str] | None:
     """Before 3.10 pip asks distutils, and that is what distributions patched."""
+    # setuptools would put its own distutils there, and its vendored packages on the search path.
+    sys.meta_path[:] = [finder for finder in sys.meta_path if type(finder).__name__ != "DistutilsMetaFinder"]
     try:
         distribution = importlib.import_module("distutils.dist").Distribution({"name": "package"})
     except ImportError:

@@ -1,0 +1,48 @@
+"""One suite that every kind of runner passes."""
+
+import pytest
+
+from envbuild.model.proving import RunOptions
+from envbuild.progress import Progress
+from envbuild.runners.runner import WORK, Access, DeviceRequest, Job, run_job
+from envbuild.session import Session
+from tests.rig.engine import SMALL
+
+
+@pytest.fixture(params=["docker"])
+def runner(engine, tmp_path, monkeypatch):
+    monkeypatch.setenv("ENVBUILD_HOME", str(tmp_path))
+    return Session(Progress()).runner_named(engine.url)
+
+
+def shell(script, timeout=60, access=None, **details):
+    return Job(SMALL, ["/bin/sh", "-c", script], timeout, access or Access(), **details)
+
+
+def test_a_job_gives_back_its_output_and_exit_code(runner):
+    outcome = run_job(runner, shell('echo "$WORD" >&2; exit 7', access=Access(env={"WORD": "a 'b' $c"})))
+    assert (outcome.exit_code, outcome.output, outcome.timed_out) == (7, "a 'b' $c\n", False)
+
+
+def test_files_go_in_and_come_out(runner):
+    job = shell(f"mkdir {WORK}/out && cat {WORK}/in {WORK}/in > {WORK}/out/twice", files={f"{WORK}/in": b"\0\xff"})
+    with runner.created(job) as container:
+        container.run()
+        assert {name: b"".join(data) for name, data in container.files_in(f"{WORK}/out")} == {"twice": b"\0\xff" * 2}
+
+
+def test_a_job_ends_at_its_deadline(runner):
+    assert run_job(runner, shell("sleep 600", timeout=0.5)).timed_out
+
+
+def test_a_command_that_cannot_start_says_why(runner):
+    outcome = run_job(runner, Job(SMALL, ["/absent"], 60, Access()))
+    assert outcome.exit_code is None and "/absent" in outcome.output
+
+
+def test_a_job_gets_the_cards_or_is_told_why_not(runner, engine):
+    engine.plug_in({}, count=2)
+    options = RunOptions(runtimes=["mt"], select="MTHREADS_VISIBLE_DEVICES")
+    cards = runner.device_access(SMALL, options, DeviceRequest())
+    assert run_job(runner, shell("echo $RIG_CARDS", access=cards.access)).output == "2\n"
+    assert "no runtime 'absent'" in runner.device_access(SMALL, options, DeviceRequest("absent")).obstacle
