@@ -55,6 +55,11 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], jobs: int
         pool.shutdown(cancel_futures=True)
 
 
+def beside(work: Callable[[], Result], other: Callable[[], object]) -> Result:
+    """The result of `work`, while `other` runs too."""
+    return cast(Result, in_parallel(lambda call: call(), [work, other], 2)[0])
+
+
 class Once:
     """Does each keyed piece of work once; threads that ask for the same key share its result or its error."""
 

@@ -67,8 +67,8 @@ class Context:
         return [path.stat().st_mode & 0o777, path.is_file() and self._store.hash_file(path)]
 
     @property
-    def folders(self) -> set[str]:
-        return {"/".join(path.split("/")[:2]) for path in (*self._locked, *self._copied, *self._generated)}
+    def paths(self) -> list[str]:
+        return [*self._locked, *self._copied, *self._generated]
 
     def lay_out(self, root: Path) -> None:
         for path, sha256 in self._locked.items():
@@ -127,8 +127,9 @@ def _appearing(target: Path) -> Iterator[Path]:
         shutil.rmtree(partial)
 
 
-def prune(root: Path, kept: set[str]) -> None:
+def prune(root: Path, paths: Iterable[str]) -> None:
     """Remove what no Dockerfile names any more."""
+    kept = {"/".join(path.split("/")[:2]) for path in paths}
     for path in (path for kind in _KINDS for path in (root / kind).glob("*")):
         if f"{path.parent.name}/{path.name}" not in kept:
             shutil.rmtree(path) if path.is_dir() else path.unlink()

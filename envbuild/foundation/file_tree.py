@@ -40,10 +40,15 @@ class FileTree:
         self._entries: dict[str, dict[str, Node]] = {}
         self._real: dict[str, str] = {"/": "/"}
 
+    def copy(self) -> "FileTree":
+        tree = FileTree(self._listing)
+        tree._entries = {folder: dict(entries) for folder, entries in self._entries.copy().items()}
+        return tree
+
     def entries(self, folder: str) -> dict[str, Node]:
         """By name; empty where there is no such folder."""
         if folder not in self._entries:
-            self._entries[folder] = self._listed(folder)
+            self._entries.setdefault(folder, self._listed(folder))
         return self._entries[folder]
 
     def _listed(self, folder: str) -> dict[str, Node]:

@@ -211,7 +211,7 @@ class Foundations:
         look: Callable[[EngineImage], Any],
         parse: Callable[[Any], Seen],
     ) -> Seen:
-        key = digest_of([question, self.key(spec, foundation), _code_that_looks()])
+        key = digest_of([question, self.key(spec, foundation), code_that_looks()])
 
         def recall_or_look() -> Seen:
             answer = self.session.store.recall(key)
@@ -224,6 +224,6 @@ class Foundations:
 
 
 @cache
-def _code_that_looks() -> list[str]:
+def code_that_looks() -> list[str]:
     """An answer is remembered only while the probes and the foundation's template stay the same."""
     return [sha256_of(path) for path in (DATA / TEMPLATE, *sorted(survey.PROBES.glob("*.*")))]

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +11,10 @@ from envbuild.foundation.file_tree import FOLDER
 from envbuild.images.bytecode import Compiled, Compiler
 from envbuild.images.environment import Environment
 from envbuild.images.files_layer import files_layer
-from envbuild.images.installed_wheel import LAYOUT_VERSION, InstalledWheel
+from envbuild.images.installed_wheel import InstalledWheel
 from envbuild.images.layer_plan import plan_layers
 from envbuild.images.plain_layer import PlainLayer
+from envbuild.images.recipe import LAYOUT_VERSION
 from envbuild.images.top_layer import top_layer
 from envbuild.images.wheel_layer import WheelLayerWriter
 from envbuild.images.wheel_layout import Destination
@@ -22,8 +22,9 @@ from envbuild.model.cell import Spec
 from envbuild.model.document import digest_of
 from envbuild.model.image import Image
 from envbuild.model.lock import LockedCell
+from envbuild.places.blobs import Blob
 from envbuild.session import Session
-from envbuild.tasks import in_parallel
+from envbuild.tasks import beside, in_parallel
 
 # Half of them may be waiting for bytecode.
 _WRITERS = min(16, 2 * (os.cpu_count() or 1))
@@ -58,6 +59,8 @@ class Assembler:
     locked: LockedCell
     environment: Environment
     foundation: EngineImage
+    # Called with each new layer of wheels as soon as it is whole.
+    on_layer: Callable[[Blob], None] | None = None
 
     def assemble(self, copies: Sequence[tuple[Path, str]]) -> Assembled:
         """`copies` are the sources and targets of `files`."""
@@ -118,9 +121,9 @@ class Assembler:
             layers[index] = self.session.once.do(("layer", key), lambda: self._write(groups[index], inputs[index]))
 
         claimed = self._compiler.claim(wheel for index in unwritten for wheel in groups[index])
-        works: list[Callable[[], None]] = [partial(self._compiler.compile, claimed, self.foundation.id)]
-        works += [partial(write, index) for index in unwritten]
-        in_parallel(lambda work: work(), works, 1 + _WRITERS)
+        beside(
+            lambda: self._compiler.compile(claimed, self.foundation.id), lambda: in_parallel(write, unwritten, _WRITERS)
+        )
         return layers
 
     def _inputs(self, wheels: Sequence[InstalledWheel]) -> WheelLayerInputs:
@@ -141,6 +144,8 @@ class Assembler:
         sha256 = self.session.store.add(writer.gzip(wheels))
         self.session.images.note(writer.tar.sha256, sha256, "gzip", writer.tar.size)
         self.session.store.remember(["layer", inputs.key], writer.tar.sha256)
+        if self.on_layer and (blob := self.session.images.blob(writer.tar.sha256)):
+            self.on_layer(blob)
         return writer.tar.sha256
 
     def _bytecode_now(self, wheel: InstalledWheel) -> Iterable[Compiled]:

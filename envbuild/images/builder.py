@@ -1,34 +1,29 @@
 """Builds one cell's image, by whichever way it takes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+from envbuild import files
 from envbuild.buildkit.build import BuildOptions
+from envbuild.buildkit.dockerfile import write_dockerfile
 from envbuild.errors import Refused
 from envbuild.foundation.foundations import Foundations
 from envbuild.foundation.survey import take_inventory
 from envbuild.images.assembly import Assembled, Assembler
-from envbuild.images.dockerfile import CellDockerfile, render_last_steps
+from envbuild.images.built import Built
+from envbuild.images.dockerfile import CellDockerfile, render_cell, render_last_steps
 from envbuild.images.environment import Environment
 from envbuild.images.inventory import computed_inventory
+from envbuild.images.recipe import Recipe
 from envbuild.model.cell import Spec
-from envbuild.model.image import Image
 from envbuild.model.lock import LockedCell
-from envbuild.model.manifest import Inventory
 from envbuild.model.names import ENVIRONMENT_PYTHON
+from envbuild.places.blobs import Blob
 from envbuild.places.place import copy
 from envbuild.session import Session
-
-
-@dataclass(frozen=True)
-class Built:
-    image: Image
-    inventory: Inventory
-    size: int | None
-    # Set if BuildKit has left it on the engine.
-    docker_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -38,9 +33,27 @@ class CellBuilder:
     spec: Spec
     locked: LockedCell
     environment: Environment
-    rendered: CellDockerfile
     dockerfile: Path
     context: Path
+    on_layer: Callable[[Blob], None] | None
+
+    @cached_property
+    def rendered(self) -> CellDockerfile:
+        return render_cell(self.spec, self.locked, self.environment, self.session.store)
+
+    def write(self) -> Recipe:
+        """The Dockerfile and its context, which `build` needs."""
+        rendered, environment = self.rendered, self.environment
+        rendered.context.lay_out(self.context)
+        write_dockerfile(self.dockerfile, rendered.text)
+        return Recipe(
+            key=rendered.key,
+            text_sha256=files.sha256_of(self.dockerfile),
+            context_paths=rendered.context.paths,
+            warnings=environment.warnings,
+            wheels={name: wheel.version for name, wheel in environment.wheels.items()},
+            foundation_packages=environment.python.versions,
+        )
 
     @contextmanager
     def build(self, options: BuildOptions) -> Iterator[Built]:
@@ -68,7 +81,9 @@ class CellBuilder:
     def _assemble(self) -> Assembled:
         foundation = self.foundations.image(self.spec, self.locked.foundation)
         copies = [(self.context / source, target) for source, target in self.rendered.copies]
-        return Assembler(self.session, self.spec, self.locked, self.environment, foundation).assemble(copies)
+        return Assembler(self.session, self.spec, self.locked, self.environment, foundation, self.on_layer).assemble(
+            copies
+        )
 
     def _inspected(self, tag: str) -> Built:
         """A shell may have done anything, so the inventory is taken and not worked out."""

@@ -47,8 +47,7 @@ def plan_environment(session: Session, foundations: Foundations, spec: Spec, loc
     python = foundations.python(spec, foundation, path)
     contents = foundations.contents(spec, foundation, path)
     outline = foundations.outline(spec, foundation)
-    tree = FileTree(contents.folders)
-    _require_no_environment(python, tree)
+    _require_no_environment(python, FileTree(contents.folders))
 
     inherited = outline.env | {"PATH": outline.env.get("PATH", _DEFAULT_PATH)}
     variables = _with(_with(inherited, spec.stack_env), spec.settings.env)
@@ -62,8 +61,12 @@ def plan_environment(session: Session, foundations: Foundations, spec: Spec, loc
         for wheel in reversed(group):
             read = partial(InstalledWheel.of, wheel, destination, session.store)
             wheels[wheel.name] = session.once.do(("installed", wheel.sha256, wheel.file, repr(destination)), read)
-    removal = Uninstaller(contents, python, tree).remove(wheels)
-    placement = Placement(list(wheels.values()), tree)
+    replacing = {one.name: wheels[one.name] for one in contents.distributions if one.name in wheels}
+    removal = session.once.do(
+        ("removal", foundations.key(spec, foundation), path, *replacing.values()),
+        lambda: Uninstaller(contents, python, FileTree(contents.folders)).remove(replacing),
+    )
+    placement = Placement(list(wheels.values()), removal.tree)
 
     search_path, workdir = final_python.search_path, _workdir(spec, outline)
     conflicts = [

@@ -2,16 +2,16 @@
 
 import posixpath
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
 from envbuild.foundation.probes.inventory import is_namespace_stub, modules_in
 from envbuild.home.store import Store
+from envbuild.images.recipe import LAYOUT_VERSION
 from envbuild.images.wheel_layout import Destination, WheelLayout
 from envbuild.model.lock import LockedWheel
-
-# Raise it when equal inputs are to give other layers than before.
-LAYOUT_VERSION = 1
+from envbuild.tasks import Once
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,16 +28,19 @@ class InstalledWheel:
     # Each top-level module's file; for a namespace package, its folder.
     modules: dict[str, str]
     namespaces: dict[str, str]
+    _layouts: Once = field(default_factory=Once, repr=False)
 
     @classmethod
     def of(cls, locked: LockedWheel, destination: Destination, store: Store) -> "InstalledWheel":
         key = ["installed wheel", LAYOUT_VERSION, locked.name, locked.version, locked.sha256, asdict(destination)]
-        summary = store.recall(key)
-        if summary is None:
-            with WheelLayout(store.path(locked.sha256), locked, destination) as layout:
-                summary = _summary(layout, destination)
-            store.remember(key, summary)
-        return cls(locked, destination, store, **summary)
+        if summary := store.recall(key):
+            return cls(locked, destination, store, **summary)
+        layout = WheelLayout(store.path(locked.sha256), locked, destination)
+        summary = _summary(layout, destination)
+        store.remember(key, summary)
+        wheel = cls(locked, destination, store, **summary)
+        wheel._layouts.do(None, lambda: layout)
+        return wheel
 
     @property
     def name(self) -> str:
@@ -46,17 +49,19 @@ class InstalledWheel:
     def __str__(self) -> str:
         return self.locked.file
 
-    def open(self) -> WheelLayout:
-        return WheelLayout(self.store.path(self.locked.sha256), self.locked, self.destination)
+    @property
+    def layout(self) -> WheelLayout:
+        path = self.store.path(self.locked.sha256)
+        return self._layouts.do(None, lambda: WheelLayout(path, self.locked, self.destination))
 
     def has_namespace_stub(self, path: str) -> bool:
         if not path.endswith("/__init__.py"):
             return False
-        with self.open() as layout:
-            return is_namespace_stub(b"".join(layout.read(layout.members[path])))
+        layout = self.layout
+        return is_namespace_stub(b"".join(layout.read(layout.members[path])))
 
 
-def _summary(layout: WheelLayout, destination: Destination) -> dict[str, object]:
+def _summary(layout: WheelLayout, destination: Destination) -> dict[str, Any]:
     hashes = layout.hashes()
     files: dict[str, dict[str, str]] = {}
     for path, value in (hashes | {layout.record_path: ""}).items():

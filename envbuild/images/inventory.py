@@ -57,13 +57,12 @@ def _overwritten_by_wheels(environment: Environment) -> Iterator[tuple[str, str]
                 losses.setdefault(loser.wheel.name, []).append((loser, winner))
 
     for name, pairs in losses.items():
-        with environment.wheels[name].open() as layout:
-            hashes = layout.hashes() | {loser.path: winner.hash for loser, winner in pairs}
-            # An inventory notices another's file only by its size.
-            is_noticed = all(layout.members[loser.path].size != _size(winner) for loser, winner in pairs)
-            yield name, layout.files_digest(hashes) if is_noticed else ""
+        layout = environment.wheels[name].layout
+        hashes = layout.hashes() | {loser.path: winner.hash for loser, winner in pairs}
+        # An inventory notices another's file only by its size.
+        is_noticed = all(_size(loser) != _size(winner) for loser, winner in pairs)
+        yield name, layout.files_digest(hashes) if is_noticed else ""
 
 
 def _size(file: WheelFile) -> int:
-    with file.wheel.open() as layout:
-        return layout.members[file.path].size
+    return file.wheel.layout.members[file.path].size

@@ -11,7 +11,8 @@ from envbuild.images.installed_wheel import InstalledWheel
 
 @dataclass
 class Removal:
-    distributions: list[Distribution] = field(default_factory=list)
+    # What is left. Cells share it, so it is changed no further.
+    tree: FileTree
     # Files, and folders that go whole.
     paths: list[str] = field(default_factory=list)
     # For the Dockerfile: the packages that pip can uninstall, and the paths of those that it would get wrong.
@@ -32,7 +33,7 @@ class Uninstaller:
         for distribution in self.contents.distributions:
             records.setdefault(distribution.name, []).append(distribution)
 
-        removal = Removal()
+        removal = Removal(self.tree)
         for name, namesakes in sorted(records.items()):
             removal.warnings += _doubts_about_version(namesakes)
             if name in wheels and (old := list(filter(self._is_removable, namesakes))):
@@ -59,7 +60,6 @@ class Uninstaller:
             removal.warnings.append(f"The base's {old[0]} and its {other} both list {path}, so such files stay.")
 
         paths = self._take_out(self._with_bytecode(files - shared.keys()))
-        removal.distributions += old
         removal.paths += paths
         if old == [live] and live.has_record and not shared:
             removal.by_pip.append(live.name)

@@ -18,15 +18,13 @@ from envbuild.model.names import ENVIRONMENT
 
 def top_layer(environment: Environment, bytecode: Callable[[InstalledWheel], Iterable[Compiled]]) -> PlainLayer:
     placement, suffix = environment.placement, environment.python.bytecode_suffix
-    tree = FileTree(environment.contents.folders)
+    base, tree = FileTree(environment.contents.folders), placement.tree.copy()
     site = placement.tree.real(environment.python.scheme["platlib"])
     folders = placement.folders | {site, *parents(site)}
-    deleted = [gone for path in environment.removal.paths for gone in _deletions(environment, tree, folders, path)]
-    for path in environment.removal.paths:
-        tree.remove(path)
+    deleted = [gone for path in environment.removal.paths for gone in _deletions(environment, base, folders, path)]
 
     layer = PlainLayer(tree)
-    for folder in sorted(folders):
+    for folder in filter(tree.get, folders):
         for path in (folder, f"{folder}/__pycache__"):
             # The wheels' layers have given each of their folders the usual owner and mode.
             if (node := tree.get(path)) and node != FOLDER:
@@ -69,20 +67,10 @@ def _is_new_bytecode(environment: Environment, path: str) -> bool:
 
 
 def _add_wheel_file(layer: PlainLayer, path: str, file: WheelFile) -> None:
-    with file.wheel.open() as layout:
-        member = layout.members[file.path]
-    layer.add(
-        path,
-        Node("file", member.mode),
-        member.size,
-        partial(_read, file),
-        repr((file.wheel.locked.sha256, file.path, file.hash)),
-    )
-
-
-def _read(file: WheelFile) -> Iterator[bytes]:
-    with file.wheel.open() as layout:
-        yield from layout.read(layout.members[file.path])
+    layout = file.wheel.layout
+    member = layout.members[file.path]
+    identity = repr((file.wheel.locked.sha256, file.path, file.hash))
+    layer.add(path, Node("file", member.mode), member.size, partial(layout.read, member), identity)
 
 
 def _add_generated(layer: PlainLayer, path: str, entry: Generated) -> None:

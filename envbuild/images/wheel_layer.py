@@ -6,8 +6,8 @@ becomes a member as it is, and the tar headers go between them in stored blocks.
 
 import struct
 import tarfile
-import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import IO
 
 from isal import isal_zlib
 
@@ -16,13 +16,13 @@ from envbuild.files import CHUNK
 from envbuild.foundation.file_tree import parents
 from envbuild.images.bytecode import Compiled
 from envbuild.images.installed_wheel import InstalledWheel
-from envbuild.images.wheel_layout import Member, WheelLayout
+from envbuild.images.wheel_layout import Member, WheelLayout, raw_bytes
 from envbuild.places.store import Hasher
 
 _GZIP_HEADER = b"\x1f\x8b\x08" + bytes(6) + b"\xff"
 _LARGEST_STORED_BLOCK = 0xFFFF
 _RAW_DEFLATE = -15
-_ZIP_HEADER = struct.Struct("<26xHH")
+_LARGE_BYTES = 64 << 10
 
 
 class WheelLayerWriter:
@@ -38,12 +38,13 @@ class WheelLayerWriter:
         self.tar = Hasher()
 
     def gzip(self, wheels: Sequence[InstalledWheel]) -> Iterator[bytes]:
+        return _in_large_pieces(self._pieces(wheels))
+
+    def _pieces(self, wheels: Sequence[InstalledWheel]) -> Iterator[bytes]:
         # The files go first, while the bytecode is still being compiled.
         for wheel in wheels:
-            with wheel.open() as layout:
-                for path, member in sorted(layout.members.items()):
-                    if not path.endswith(".pyc"):
-                        yield from self._member(layout, member)
+            members = sorted(wheel.layout.members.items())
+            yield from self._members(wheel.layout, [member for path, member in members if not path.endswith(".pyc")])
         for wheel in wheels:
             yield from self._bytecode_and_record(wheel)
         yield from self._add_plain([tarstream.END])
@@ -56,10 +57,8 @@ class WheelLayerWriter:
             paths.append(compiled.path)
             if headers := self._headers(compiled.path, compiled.size, 0o644):
                 yield from self._deflated(headers, [compiled.deflated], compiled.crc, compiled.size)
-        with wheel.open() as layout:
-            shipped = [member for path, member in sorted(layout.members.items()) if path.endswith(".pyc")]
-            for member in (*shipped, layout.record(paths)):
-                yield from self._member(layout, member)
+        shipped = [member for path, member in sorted(wheel.layout.members.items()) if path.endswith(".pyc")]
+        yield from self._members(wheel.layout, [*shipped, wheel.layout.record(paths)])
 
     def _headers(self, path: str, size: int, mode: int) -> bytes:
         """Of the file and its new folders. Empty for a path that is in the layer already, which Docker would refuse."""
@@ -75,13 +74,18 @@ class WheelLayerWriter:
             headers.append(tarstream.header(folder[1:], mode=0o755, kind=tarfile.DIRTYPE))
         return b"".join(reversed(headers))
 
-    def _member(self, layout: WheelLayout, member: Member) -> Iterator[bytes]:
-        headers, entry = self._headers(member.path, member.size, member.mode), member.entry
+    def _members(self, layout: WheelLayout, members: Iterable[Member]) -> Iterator[bytes]:
+        with layout.file.open("rb") as file:
+            for member in members:
+                yield from self._member(layout, file, member)
+
+    def _member(self, layout: WheelLayout, file: IO[bytes], member: Member) -> Iterator[bytes]:
+        headers, entry = self._headers(member.path, member.size, member.mode), member.deflated
         if not headers:
             return
-        if entry and entry.compress_type == zipfile.ZIP_DEFLATED and entry.file_size and not member.text:
+        if entry:
             try:
-                yield from self._deflated(headers, _raw_bytes(layout.archive, entry), entry.CRC, entry.file_size)
+                yield from self._deflated(headers, raw_bytes(file, entry), entry.CRC, entry.file_size)
             except (ValueError, struct.error) as error:
                 raise layout.refusal(f"{entry.filename} is damaged ({error})") from None
             return
@@ -125,10 +129,13 @@ class WheelLayerWriter:
 
     def _hash(self, data: bytes) -> None:
         """In large pieces, during which other threads can run."""
-        self._unhashed += data
-        if len(self._unhashed) >= CHUNK:
+        if len(data) < _LARGE_BYTES:
+            self._unhashed += data
+        if len(data) >= _LARGE_BYTES or len(self._unhashed) >= CHUNK:
             self.tar.update(self._unhashed)
             self._unhashed.clear()
+        if len(data) >= _LARGE_BYTES:
+            self.tar.update(data)
 
 
 def real_path(path: str, moved: Mapping[str, str]) -> str:
@@ -156,13 +163,13 @@ def _inflated(inflater: "isal_zlib.Decompress", chunk: bytes) -> Iterator[bytes]
         raise ValueError(str(error)) from None
 
 
-def _raw_bytes(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Iterator[bytes]:
-    """An entry as it lies in the zip, after its own header with a name and an extra field."""
-    stream = archive.fp
-    assert stream
-    stream.seek(entry.header_offset)
-    stream.seek(sum(_ZIP_HEADER.unpack(stream.read(_ZIP_HEADER.size))), 1)
-    left = entry.compress_size
-    while left and (chunk := stream.read(min(left, CHUNK))):
-        left -= len(chunk)
-        yield chunk
+def _in_large_pieces(data: Iterable[bytes]) -> Iterator[bytes]:
+    """Each piece that is hashed and written costs a turn at the interpreter's lock."""
+    pieces, size = [], 0
+    for chunk in data:
+        pieces.append(chunk)
+        size += len(chunk)
+        if size >= CHUNK:
+            yield b"".join(pieces)
+            pieces, size = [], 0
+    yield b"".join(pieces)

@@ -4,14 +4,18 @@ import configparser
 import csv
 import email.parser
 import io
+import os
 import posixpath
 import re
 import stat
+import struct
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import IO
 
 from envbuild import files
 from envbuild.errors import Refused
@@ -23,6 +27,7 @@ from envbuild.model.names import package_name
 # In a layer, a file with this prefix deletes its namesake.
 WHITEOUT = ".wh."
 
+_ZIP_HEADER = struct.Struct("<26xHH")
 _ENTRY_POINT = re.compile(r"([\w.]+)\s*:\s*((\w+)[\w.]*)\s*(\[.*\])?")
 # Byte for byte what pip writes, since a command's hash is in the RECORD.
 _COMMAND = r"""#!{python}
@@ -65,14 +70,38 @@ class Member:
     start: int = 0
 
     @property
+    def deflated(self) -> zipfile.ZipInfo | None:
+        """The wheel's entry, if its deflate stream is this very file."""
+        entry = self.entry
+        if entry and entry.compress_type == zipfile.ZIP_DEFLATED and entry.file_size and not self.text:
+            return entry
+        return None
+
+    @property
     def size(self) -> int:
         return len(self.text) + (self.entry.file_size - self.start if self.entry else 0)
 
 
+def _seek_to_data(wheel: IO[bytes], entry: zipfile.ZipInfo) -> None:
+    """Past the entry's own header, which ends with a name and an extra field."""
+    wheel.seek(entry.header_offset)
+    wheel.seek(sum(_ZIP_HEADER.unpack(wheel.read(_ZIP_HEADER.size))), os.SEEK_CUR)
+
+
+def raw_bytes(wheel: IO[bytes], entry: zipfile.ZipInfo) -> Iterator[bytes]:
+    """As they lie in the zip."""
+    _seek_to_data(wheel, entry)
+    left = entry.compress_size
+    while left and (chunk := wheel.read(min(left, files.CHUNK))):
+        left -= len(chunk)
+        yield chunk
+
+
 class WheelLayout:
     def __init__(self, path: Path, wheel: LockedWheel, destination: Destination) -> None:
-        self.wheel, self._destination = wheel, destination
-        self.archive = zipfile.ZipFile(path)
+        self.wheel, self.file, self._destination = wheel, path, destination
+        with zipfile.ZipFile(path) as archive:
+            self._zip_entries = {entry.filename: entry for entry in archive.infolist()}
         self._info = self._info_folder()
         self.metadata = email.parser.HeaderParser().parsestr(self._text("METADATA"))
         is_pure = email.parser.HeaderParser().parsestr(self._text("WHEEL")).get("Root-Is-Purelib", "")
@@ -91,39 +120,37 @@ class WheelLayout:
         self.members = {member.path: member for member in (*self._copied.values(), *self._generated)}
         self.members.pop(self.record_path, None)
 
-    def __enter__(self) -> "WheelLayout":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.archive.close()
-
     def refusal(self, why: str) -> Refused:
         hint = "Replace it in its source, or exclude that version."
         return Refused("bad-wheel", f"{self.wheel.file} cannot be installed: {why}.", hint)
 
     def _info_folder(self) -> str:
-        folders = sorted({name.partition("/")[0] for name in self.archive.namelist() if ".dist-info/" in name})
+        folders = sorted({name.partition("/")[0] for name in self._zip_entries if ".dist-info/" in name})
         for folder in folders:
             if folder.endswith(".dist-info") and package_name(folder).startswith(f"{self.wheel.name}-"):
                 return folder
         raise self.refusal(f"it has no .dist-info folder for {self.wheel.name}")
 
     def _text(self, name: str) -> str:
-        entry = self.archive.NameToInfo.get(f"{self._info}/{name}")
+        entry = self._zip_entries.get(f"{self._info}/{name}")
         return b"".join(self.read(Member("", entry=entry))).decode(errors="replace")
 
     def read(self, member: Member) -> Iterator[bytes]:
         yield member.text
-        if member.entry:
-            try:
-                with self.archive.open(member.entry) as stream:
-                    stream.read(member.start)
-                    yield from files.chunks(stream)
-            except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-                raise self.refusal(f"{member.entry.filename} cannot be read ({error})") from None
+        if not member.entry:
+            return
+        try:
+            with self.file.open("rb") as file:
+                _seek_to_data(file, member.entry)
+                # ZipFile.open would need the whole directory read again, or a file kept open for every wheel.
+                stream = zipfile.ZipExtFile(file, "r", member.entry)
+                stream.read(member.start)
+                yield from files.chunks(stream)
+        except (zipfile.BadZipFile, zlib.error, struct.error, EOFError, NotImplementedError) as error:
+            raise self.refusal(f"{member.entry.filename} cannot be read ({error})") from None
 
     def _entries(self, commands: Collection[str]) -> Iterator[tuple[zipfile.ZipInfo, Member]]:
-        for entry in self.archive.infolist():
+        for entry in self._zip_entries.values():
             if entry.is_dir():
                 continue
             kind, path = self._place(entry.filename)
@@ -143,8 +170,8 @@ class WheelLayout:
             if kind not in self._destination.scheme or not inner:
                 raise self.refusal(f"{name} is in no folder that pip knows")
             folder = self._destination.scheme[kind] + (f"/{self.wheel.name}" if kind == "headers" else "")
-        path = posixpath.normpath(posixpath.join(folder, inner))
-        if not path.startswith(f"{folder}/"):
+        path = posixpath.normpath(f"{folder}/{inner}")
+        if inner.startswith("/") or not path.startswith(f"{folder}/"):
             raise self.refusal(f"{name} leads out of {folder}")
         if f"/{WHITEOUT}" in path:
             raise self.refusal(f"no image can hold {name}, since a name that begins with {WHITEOUT} deletes a file")
@@ -184,6 +211,7 @@ class WheelLayout:
             return path[len(self.site) + 1 :]
         return posixpath.relpath(path, self.site)
 
+    @cached_property
     def _rows(self) -> list[tuple[str, str, str]]:
         """pip keeps the wheel's own claims, true or not, but for the files that it writes itself."""
         unlisted = dict(self._copied)
@@ -203,12 +231,12 @@ class WheelLayout:
 
     def record(self, bytecode: Collection[str]) -> Member:
         text = io.StringIO()
-        csv.writer(text).writerows(sorted([*self._rows(), *((self.relative(path), "", "") for path in bytecode)]))
+        csv.writer(text).writerows(sorted([*self._rows, *((self.relative(path), "", "") for path in bytecode)]))
         return Member(self.record_path, text=text.getvalue().encode())
 
     def hashes(self) -> dict[str, str]:
         """By path. As in an inventory, the RECORD's word is taken for a file that has its recorded size."""
-        claims = {name: (recorded, size) for name, recorded, size in self._rows()}
+        claims = {name: (recorded, size) for name, recorded, size in self._rows}
         hashes = {}
         for path, member in self.members.items():
             recorded, size = claims[self.relative(path)]
@@ -218,7 +246,7 @@ class WheelLayout:
     def files_digest(self, hashes: Mapping[str, str]) -> str:
         """What an inventory says of the package, if its files have these hashes."""
         by_name = {self.relative(path): value for path, value in hashes.items()}
-        names = (name for name, _, _ in self._rows() if is_content(name))
+        names = (name for name, _, _ in self._rows if is_content(name))
         return digest_of_files((name, by_name.get(name, "unreadable")) for name in names)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from envbuild.downloads.downloader import PARALLEL
@@ -14,7 +15,7 @@ from envbuild.model.lock import Foundation, LockedCell, LockedPython
 from envbuild.model.names import package_name
 from envbuild.packages.target import Target
 from envbuild.session import Session
-from envbuild.tasks import in_parallel
+from envbuild.tasks import beside, in_parallel
 
 if TYPE_CHECKING:
     from envbuild.packages.wheels import WheelLocker
@@ -47,11 +48,14 @@ class CellLocker:
                 message = f"The foundation has no Python {spec.settings.python or ''}; it has {found}."
                 raise Refused("no-python", message, "Set `python` to one that it has, or add one to `system`.")
             locker = self._wheel_locker(spec, foundation, python)
-            resolution = locker.lock(
+            resolve = partial(
+                locker.lock,
                 previous.wheels if previous else [],
                 set(map(package_name, self.upgrade_packages)),
                 same_foundation=previous is not None and previous.foundation == foundation,
             )
+            # The engine has nothing else to do during the downloads.
+            resolution = beside(resolve, partial(self.foundations.contents, spec, foundation, python))
         return LockedCell(
             request=staleness.cell_request(spec),
             foundation=foundation,

@@ -100,7 +100,9 @@ class SourceBuilder:
     def _attempt(self, project: Project, requires: list[str], tools: list[LockedWheel]) -> tuple[str, str]:
         system = project.build_system
         arguments = [system["build-backend"], json.dumps(system.get("backend-path", [])), json.dumps(requires)]
-        install = f"{pip_command(ENVIRONMENT_PYTHON, WORK)} install -q --no-compile --no-index --no-deps --ignore-installed"
+        install = (
+            f"{pip_command(ENVIRONMENT_PYTHON, WORK)} install -q --no-compile --no-index --no-deps --ignore-installed"
+        )
         exports = "; ".join(
             f"export {name}={json.dumps(value, ensure_ascii=False)}" for name, value in self.env.items()
         )

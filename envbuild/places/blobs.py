@@ -56,6 +56,8 @@ class Blob:
 
     descriptor: Descriptor
     open: Callable[[], Iterable[bytes]]
+    # 0 where it is not known.
+    unpacked_size: int = 0
 
     @classmethod
     def of(cls, data: bytes, compression: Compression = "none") -> "Blob":

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from envbuild import files, tarstream
 from envbuild.errors import Unavailable
 from envbuild.model.image import Image
-from envbuild.places.blobs import Blob, Descriptor, compression_of
+from envbuild.places.blobs import Blob, Descriptor, compression_of, decompressed
 from envbuild.places.engine_images import LARGEST_JSON, EngineImages
 from envbuild.places.oci_layout import Layout
 
@@ -84,16 +84,27 @@ class EnginePlace:
                 continue
             if part not in blobs:
                 raise Unavailable("bad-load", "Images were removed from the engine meanwhile.", "Try again.")
-            layout.add(blobs[part])
-            descriptors[part] = blobs[part].descriptor
+            blob = self._as_sent(part, blobs[part])
+            layout.add(blob)
+            descriptors[part] = blob.descriptor
         layout.list_image(image, descriptors)
 
-        image_id = engine.load(layout.tar())
+        try:
+            image_id = engine.load(layout.tar())
+        except ValueError as error:
+            raise Unavailable("bad-load", f"A layer is damaged: {error}.", "Import an export that holds it.") from None
         if engine.has_containerd_store:
             self.images.remember_descriptors(image_id, descriptors)
         # Before the next image's turn, so that it finds these layers.
         engine.inspect(image_id)
         return image_id
+
+    def _as_sent(self, part: str, blob: Blob) -> Blob:
+        """The classic store keeps no compressed layer, and inflates several times slower than this side does."""
+        engine, compression = self.images.engine, blob.descriptor.compression
+        if compression == "none" or not blob.unpacked_size or engine.has_containerd_store or not engine.is_local:
+            return blob
+        return Blob(Descriptor(part, blob.unpacked_size, "none"), lambda: decompressed(blob.open(), compression))
 
     def read(self, image: Image, parts: Collection[str]) -> dict[str, Blob]:
         """`docker save` has been seen to succeed with no layers, so nothing counts until it is in the store."""

@@ -23,11 +23,13 @@ class RegistryPlace:
     spool: StorePlace
     # A registry knows a layer only by its compressed digest. These images may show it for layers that others pushed.
     relatives: Callable[[], Iterable[Relative]] = tuple
+    # What `missing` has seen: the parts under the tag, and where each part is.
+    _listed: dict[str, Descriptor] = field(default_factory=dict)
     _found: dict[str, tuple[Repository, Descriptor]] = field(default_factory=dict)
 
     def missing(self, image: Image) -> set[str]:
-        self._found = {}
-        for part, descriptor in self._listed(image).items():
+        self._found, self._listed = {}, self._under_the_tag(image)
+        for part, descriptor in self._listed.items():
             self._consider(part, self.repository, descriptor)
         for layer in image.layers:
             if (stored := self.spool.descriptor(layer)) and stored.compression == "gzip":
@@ -36,8 +38,8 @@ class RegistryPlace:
             self._ask_relatives(image)
         return set(image.parts) - self._found.keys()
 
-    def _listed(self, image: Image) -> dict[str, Descriptor]:
-        """The parts under the tag, if it names this image."""
+    def _under_the_tag(self, image: Image) -> dict[str, Descriptor]:
+        """Empty unless it names this image."""
         remote = self.repository.for_platform(self.tag, image.platform)
         described = remote and self.repository.content(remote)
         if remote and described and described.id == image.id:
@@ -62,10 +64,9 @@ class RegistryPlace:
         return {part: repository.blob(descriptor) for part, (repository, descriptor) in found.items()}
 
     def write(self, image: Image, blobs: Mapping[str, Blob]) -> None:
-        listed = self._listed(image)
         descriptors = in_parallel(lambda part: self._send(image, part, blobs), image.parts, _UPLOADS_AT_ONCE)
         sent = dict(zip(image.parts, descriptors, strict=True))
-        if sent != listed:
+        if sent != self._listed:
             self.repository.put(self.tag, _manifest(image, sent))
             return
         top, own = self.repository.get(self.tag), self.repository.for_platform(self.tag, image.platform)

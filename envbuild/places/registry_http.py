@@ -7,6 +7,7 @@ import re
 import ssl
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urljoin, urlsplit
@@ -43,23 +44,25 @@ class _TrustingAdapter(HTTPAdapter):
         return host, {**options, "ssl_context": self._context}
 
 
+@cache
+def _tls_context(registry: str) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=ca_bundle() or requests.certs.where())  # type: ignore[attr-defined]
+    for folder in (Path("/etc/docker"), config_folder(os.environ)):
+        for authority in (folder / "certs.d" / registry).glob("*.crt"):
+            context.load_verify_locations(authority)
+        for certificate in (folder / "certs.d" / registry).glob("*.cert"):
+            context.load_cert_chain(certificate, certificate.with_suffix(".key"))
+    return context
+
+
 class RegistryHttp:
     def __init__(self, registry: str, path: str) -> None:
         self.registry = registry
         self._base = f"https://{'registry-1.docker.io' if registry == 'docker.io' else registry}/v2/{path}/"
         self._authorization: str | None = None
         self._session = requests.Session()
-        self._session.mount("https://", _TrustingAdapter(self._tls_context()))
+        self._session.mount("https://", _TrustingAdapter(_tls_context(registry)))
         self._session.mount("http://", HTTPAdapter(max_retries=_RETRY, pool_maxsize=_CONNECTIONS))
-
-    def _tls_context(self) -> ssl.SSLContext:
-        context = ssl.create_default_context(cafile=ca_bundle() or requests.certs.where())  # type: ignore[attr-defined]
-        for folder in (Path("/etc/docker"), config_folder(os.environ)):
-            for authority in (folder / "certs.d" / self.registry).glob("*.crt"):
-                context.load_verify_locations(authority)
-            for certificate in (folder / "certs.d" / self.registry).glob("*.cert"):
-                context.load_cert_chain(certificate, certificate.with_suffix(".key"))
-        return context
 
     def _may_use_http(self) -> bool:
         host = urlsplit(self._base).hostname or ""

@@ -15,7 +15,7 @@ from envbuild.model.image import Image
 from envbuild.model.names import ImageName
 from envbuild.places.blobs import DOCKER_MANIFEST, OCI_MANIFEST, Blob, Descriptor, descriptors_in, manifest_of
 from envbuild.places.registry_http import RegistryHttp
-from envbuild.tasks import Locks, stop_if_interrupted
+from envbuild.tasks import Locks, Once, stop_if_interrupted
 
 _INDEX_TYPES = ("application/vnd.docker.distribution.manifest.list.v2+json", "application/vnd.oci.image.index.v1+json")
 _ACCEPT = ", ".join((DOCKER_MANIFEST, OCI_MANIFEST, *_INDEX_TYPES))
@@ -49,10 +49,11 @@ class Repository:
             raise BadInput("no-registry-host", f"{name.repository} names no registry.", hint)
         self.name = ImageName(name.registry, name.path)
         self._http = RegistryHttp(name.registry, name.path)
-        # What one command has learnt by digest stays true: a push of many cells asks about each blob once.
-        self._blobs_held: set[str] = set()
+        # A push of many cells asks about each blob once.
+        self._has_blob: dict[str, bool] = {}
         self._configs: dict[str, bytes] = {}
-        self._uploading = Locks()
+        self._locks = Locks()
+        self._once = Once()
 
     def tags(self) -> list[str]:
         tags: list[str] = []
@@ -86,17 +87,26 @@ class Repository:
 
     def layers_of(self, reference: str, platform: str) -> dict[str, Descriptor]:
         """By uncompressed digest. It is only a hint, so an image that cannot be read has none."""
-        with suppress(Unavailable, KeyError):
-            remote = self.for_platform(reference, platform)
-            image = remote and self.content(remote)
-            if remote and image:
-                return descriptors_in(remote.data, image)
-        return {}
+
+        def look() -> dict[str, Descriptor]:
+            with suppress(Unavailable, KeyError):
+                remote = self.for_platform(reference, platform)
+                image = remote and self.content(remote)
+                if remote and image:
+                    return descriptors_in(remote.data, image)
+            return {}
+
+        return self._once.do((reference, platform), look)
+
+    def known_tags(self) -> list[str]:
+        """As first listed by this command, which will do for hints."""
+        return self._once.do("tags", self.tags)
 
     def has_blob(self, digest: str) -> bool:
-        if digest not in self._blobs_held and self._http.request("HEAD", f"blobs/{digest}"):
-            self._blobs_held.add(digest)
-        return digest in self._blobs_held
+        with self._locks.of(("ask", digest)):
+            if digest not in self._has_blob:
+                self._has_blob[digest] = self._http.request("HEAD", f"blobs/{digest}") is not None
+            return self._has_blob[digest]
 
     def missing_blobs(self, image: RemoteImage) -> list[str]:
         blobs = dict.fromkeys(blob["digest"] for blob in (image.data["config"], *image.data["layers"]))
@@ -108,12 +118,12 @@ class Repository:
     def upload(self, blob: Blob, mount_from: "Repository | None" = None) -> None:
         """Unless it is here already. A registry links a blob from another of its repositories, with no transfer."""
         digest = blob.descriptor.digest
-        with self._uploading.of(digest):
+        with self._locks.of(("send", digest)):
             if self.has_blob(digest):
                 return
             if not (mount_from and self._mount(digest, mount_from)):
                 self._send(blob)
-            self._blobs_held.add(digest)
+            self._has_blob[digest] = True
 
     def _mount(self, digest: str, source: "Repository") -> bool:
         with suppress(Unavailable):

@@ -124,7 +124,9 @@ class StorePlace:
         descriptor = self.descriptor(part)
         if not descriptor:
             return None
-        return Blob(descriptor, partial(files.file_chunks, self.store.path(descriptor.sha256)))
+        return Blob(
+            descriptor, partial(files.file_chunks, self.store.path(descriptor.sha256)), self.unpacked_size(part)
+        )
 
     def unpacked_size(self, part: str) -> int:
         """0 where it is not known."""

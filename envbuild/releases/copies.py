@@ -119,7 +119,7 @@ def _relatives(session: Session, manifest: Manifest, repository: Repository) -> 
 
     # A new machine has no records, so it goes by the tags, and first by those of the same cell.
     cell = manifest.tag.rpartition("-")[0]
-    tags = [tag for tag in repository.tags() if id_in_tag(tag) and not tag.startswith("envbuild-")]
+    tags = [tag for tag in repository.known_tags() if id_in_tag(tag) and not tag.startswith("envbuild-")]
     for tag in sorted(tags, key=lambda tag: not tag.startswith(cell))[:_MOST_RELATIVES]:
         yield repository, tag
 

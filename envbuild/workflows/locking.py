@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from envbuild import files
 from envbuild.errors import BadInput, EnvbuildError, Interrupted, Refused, explain
 from envbuild.foundation.foundations import Foundations
-from envbuild.images.environment import Environment, plan_environment
 from envbuild.matrix import staleness
 from envbuild.matrix.load import LoadedMatrix, load_matrix
 from envbuild.matrix.lockfile import lock_changes, read_lock, write_lock
@@ -21,7 +21,11 @@ from envbuild.session import Session
 from envbuild.tasks import in_parallel
 from envbuild.workflows.outcome import CellOutcome, outcomes_for
 
-_JOBS = min(8, (os.cpu_count() or 1) + 2)
+if TYPE_CHECKING:
+    from envbuild.images.environment import Environment
+
+# A cell spends most of its time waiting: for a download, the engine, or another cell's share of the work.
+_JOBS = 8
 
 
 @dataclass(frozen=True)
@@ -121,10 +125,12 @@ class Locker:
                     "unknown-package", f"The lock has no wheel of {name}.", "Check the name, or use --upgrade."
                 )
 
-    def environment(self, spec: Spec, locked: LockedCell) -> Environment:
+    def environment(self, spec: Spec, locked: LockedCell) -> "Environment":
         """Also warns of what pip would break in silence."""
+        # Imported here, because a render with nothing to do plans nothing.
+        from envbuild.images.environment import plan_environment
 
-        def plan() -> Environment:
+        def plan() -> "Environment":
             environment = plan_environment(self.session, self.foundations, spec, locked)
             for warning in environment.warnings:
                 self.session.progress.warn(warning)

@@ -3,24 +3,26 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from envbuild import files
 from envbuild.buildkit.build import BuildOptions
 from envbuild.buildkit.context import prune
-from envbuild.buildkit.dockerfile import write_dockerfile
 from envbuild.checks.manifests import manifest_for
 from envbuild.checks.pins import judge_pins
+from envbuild.errors import Refused, Unavailable
 from envbuild.images.bake import bake_file
-from envbuild.images.builder import Built, CellBuilder
-from envbuild.images.dockerfile import render_cell
-from envbuild.images.installed_wheel import LAYOUT_VERSION
+from envbuild.images.built import Built
+from envbuild.images.recipe import LAYOUT_VERSION, Recipe, RecipeInputs
 from envbuild.matrix.load import LoadedMatrix, load_matrix
 from envbuild.model.document import digest_of, now
 from envbuild.model.evidence import Evidence, Host
 from envbuild.model.manifest import Inventory, Manifest
 from envbuild.model.proving import Toolchain
+from envbuild.places.blobs import Blob
 from envbuild.places.place import copy
 from envbuild.places.repository import Repository
 from envbuild.releases import copies
@@ -30,6 +32,9 @@ from envbuild.workflows import testing
 from envbuild.workflows.locking import Locker, LockOptions
 from envbuild.workflows.outcome import CellOutcome, checks_error, outcomes_for
 from envbuild.workflows.push import open_repository, push_manifest
+
+if TYPE_CHECKING:
+    from envbuild.images.builder import CellBuilder
 
 
 @dataclass(frozen=True)
@@ -118,20 +123,34 @@ class Renderer:
     options: RenderOptions
     folder: Path
     repository: Repository | None
-    _builders: dict[str, CellBuilder] = field(default_factory=dict)
+    _recipes: dict[str, Recipe] = field(default_factory=dict)
 
     def write(self, outcome: CellOutcome) -> None:
         spec, locked = outcome.spec, outcome.locked
         assert locked
         self.locker.fetch(outcome)
-        environment = self.locker.environment(spec, locked)
-        rendered = render_cell(spec, locked, environment, self.session.store)
         outcome.context, outcome.dockerfile = self.folder / "context", self.folder / outcome.cell.name / "Dockerfile"
-        rendered.context.lay_out(outcome.context)
-        write_dockerfile(outcome.dockerfile, rendered.text)
+        inputs = RecipeInputs.of(spec, locked, self.session.store)
+        recipe = Recipe.recall(inputs, self.session.store)
+        if not (recipe and recipe.is_written(outcome.dockerfile, outcome.context)):
+            recipe = self._builder(outcome).write()
+            recipe.remember(inputs, self.session.store)
+        for warning in recipe.warnings:
+            self.session.progress.warn(warning)
+        self._recipes[outcome.cell.name] = recipe
         outcome.status = "rendered"
-        inputs = (spec, locked, environment, rendered, outcome.dockerfile, outcome.context)
-        self._builders[outcome.cell.name] = CellBuilder(self.session, self.locker.foundations, *inputs)
+
+    def _builder(self, outcome: CellOutcome) -> "CellBuilder":
+        # Imported here, because a render with nothing to do builds nothing.
+        from envbuild.images.builder import CellBuilder
+
+        def make() -> CellBuilder:
+            assert outcome.locked and outcome.dockerfile and outcome.context
+            environment = self.locker.environment(outcome.spec, outcome.locked)
+            cell = (outcome.spec, outcome.locked, environment, outcome.dockerfile, outcome.context)
+            return CellBuilder(self.session, self.locker.foundations, *cell, self._send_ahead)
+
+        return self.session.once.do(("builder", outcome.cell.name), make)
 
     def finish_folder(self, outcomes: Sequence[CellOutcome]) -> None:
         written = {
@@ -142,24 +161,22 @@ class Renderer:
         text = bake_file(self.locker.matrix.name, self.folder / "context", written)
         files.write_text(self.folder.parent / files.BAKE_FILE, text)
         if not self.options.lock.only and all(outcome.status != "failed" for outcome in outcomes):
-            contexts = (builder.rendered.context for builder in self._builders.values())
-            prune(self.folder / "context", {path for context in contexts for path in context.folders})
+            prune(self.folder / "context", (path for one in self._recipes.values() for path in one.context_paths))
 
     def build(self, outcome: CellOutcome) -> None:
-        session, builder, options = self.session, self._builders[outcome.cell.name], self.options.build
+        session, options = self.session, self.options.build
         assert options
         name, cell, toolchain = self.locker.matrix.name, outcome.cell.name, outcome.spec.stack.toolchain
-        inputs = ImageInputs(name, cell, builder.rendered.key, toolchain, options.needs_buildx)
+        key = ImageInputs(name, cell, self._recipes[cell].key, toolchain, options.needs_buildx).key
         was_latest = session.ledger.latest(name, cell)
 
-        known = session.ledger.built_by(inputs.key)
-        if known and self._is_at_hand(known):
-            built = Built(known.content, known.inventory, known.annotations.size, known.annotations.docker_id)
-            manifest = self._record(outcome, built, inputs.key)
+        known = session.ledger.built_by(key)
+        if known and (built := self._still_there(known)):
+            manifest = self._record(outcome, built, key, known)
             outcome.status = "unchanged" if was_latest == [manifest.id] else "built"
         else:
-            with session.progress.task(f"{cell}: building"), builder.build(options) as built:
-                manifest = self._record(outcome, built, inputs.key)
+            with session.progress.task(f"{cell}: building"), self._builder(outcome).build(options) as built:
+                manifest = self._record(outcome, built, key)
             outcome.status, outcome.log = "built", self.locker.foundations.log(outcome.spec)
             files.append_text(outcome.log, f"Built {manifest.label}, of {len(manifest.layers)} layers.\n")
         if not self.options.test:
@@ -170,38 +187,51 @@ class Renderer:
     def _needs_engine(self) -> bool:
         return bool(self.options.test) or not self.repository
 
-    def _is_at_hand(self, manifest: Manifest) -> bool:
-        if self.repository and not self._needs_engine and copies.published(self.repository, manifest)[0]:
-            return True
-        return copies.is_on_engine(self.session, manifest)
+    def _still_there(self, manifest: Manifest) -> Built | None:
+        image, engine = manifest.content, self.session.engine
+        found = engine.holding(manifest.image, image.id)
+        if not found and copies.is_on_engine(self.session, manifest):
+            found = engine.inspect(manifest.image)
+        is_pushed = self.repository and not found and copies.published(self.repository, manifest)[0]
+        if found or (is_pushed and not self._needs_engine):
+            return Built(image, manifest.inventory, manifest.annotations.size, found.id if found else None)
+        return None
 
-    def _record(self, outcome: CellOutcome, built: Built, key: str) -> Manifest:
-        session, builder = self.session, self._builders[outcome.cell.name]
-        spec, locked, environment = builder.spec, builder.locked, builder.environment
+    def _record(self, outcome: CellOutcome, built: Built, key: str, delivered: Manifest | None = None) -> Manifest:
+        """`delivered` is a manifest of this image that needs no loading."""
+        ledger, spec, locked, recipe = (
+            self.session.ledger,
+            outcome.spec,
+            outcome.locked,
+            self._recipes[outcome.cell.name],
+        )
+        assert locked and outcome.dockerfile
         system = self.locker.foundations.survey(spec, locked.foundation).system
-        foundation = Inventory(packages=environment.python.versions, system=system)
-        wheels = {name: wheel.version for name, wheel in sorted(environment.wheels.items())}
-        manifest = manifest_for(self.locker.matrix.name, spec, locked, built, wheels, foundation)
+        foundation = Inventory(packages=recipe.foundation_packages, system=system)
+        manifest = manifest_for(self.locker.matrix.name, spec, locked, built, recipe.wheels, foundation)
 
-        # Recorded before it is tagged: `gc` can find a record's image, and not an image's record.
-        session.ledger.add_manifest(manifest)
-        engine_has_it = built.docker_id and session.engine.inspect(built.docker_id)
-        if self._needs_engine or engine_has_it:
+        is_new = not delivered or delivered.id != manifest.id
+        if is_new and (self._needs_engine or built.docker_id):
+            # Recorded before it is tagged: `gc` can find a record's image, and not an image's record.
+            ledger.add_manifest(manifest)
             manifest = self._loaded(manifest)
-        outcome.manifest = manifest = session.ledger.add_manifest(manifest, latest=True, build=key)
+        outcome.manifest = manifest = ledger.add_manifest(manifest, latest=True, build=key)
         text = json.dumps(manifest.stored(), indent=1, ensure_ascii=False) + "\n"
-        files.write_text(builder.dockerfile.with_name("manifest.json"), text)
+        files.write_text(outcome.dockerfile.with_name("manifest.json"), text)
         return manifest
 
     def _loaded(self, manifest: Manifest) -> Manifest:
         """Puts the image on the engine under its permanent tag, and notes the engine's id for it."""
-        engine = self.session.engine
-        found = engine.holding(manifest.image, manifest.content.id)
-        if not found:
-            copy(manifest.content, [self.session.images], self.session.runner.place(manifest.image))
-            found = engine.inspect(manifest.image)
+        copy(manifest.content, [self.session.images], self.session.runner.place(manifest.image))
+        found = self.session.engine.inspect(manifest.image)
         annotations = manifest.annotations.model_copy(update={"docker_id": found and found.id})
         return manifest.model_copy(update={"annotations": annotations})
+
+    def _send_ahead(self, layer: Blob) -> None:
+        """While other layers are still being written. If it fails, the push tries again and says why."""
+        if self.repository:
+            with suppress(Refused, Unavailable):
+                self.repository.upload(layer)
 
     def _push(self, outcome: CellOutcome) -> None:
         """Also after a failed check: other machines must see that evidence too."""

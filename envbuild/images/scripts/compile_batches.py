@@ -1,6 +1,6 @@
 """Compiles each batch of sources in IN to one of bytecode in OUT: compile_batches.py IN OUT MAGIC OPTIMIZE TIME
 
-A batch is a marshalled list: of (path, source) in IN, and of (path, CRC-32, size, deflated .pyc) in OUT.
+A batch is a marshalled list: of (path, is deflated, source) in IN, of (path, CRC-32, size, deflated .pyc) in OUT.
 """
 
 import gc
@@ -18,12 +18,13 @@ def compile_batch(source_file: str, target_file: str, magic: bytes, optimize: in
     with open(source_file, "rb") as stream:
         sources = marshal.loads(stream.read())
     compiled = []
-    for path, source in sources:
+    for path, is_deflated, source in sources:
         try:
+            source = zlib.decompress(source, _RAW_DEFLATE) if is_deflated else source
             code = compile(source, path.decode(), "exec", dont_inherit=True, optimize=optimize)
             body = marshal.dumps(code)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            # Wheels hold templates and Python 2 files, which pip passes over too.
+        except (SyntaxError, ValueError, RecursionError, MemoryError, zlib.error):
+            # pip passes over templates and Python 2 files too. Damage is reported when the layer is written.
             continue
         data = magic + bytes(4) + time.to_bytes(4, "little") + len(source).to_bytes(4, "little") + body
         deflater = zlib.compressobj(1, wbits=_RAW_DEFLATE)
