@@ -34,7 +34,7 @@ CELLS = list(itertools.product("12", SETS))
 COLD = ("Cold, to the engine", "Cold, to a registry")
 CHANGED = ("One small pin, to the engine", "One small pin, to a registry")
 TORCHES = "Copies of torch in the registry"
-ROUNDS = 5
+ROUNDS = 3
 TORCH_BYTES = 100e6
 
 

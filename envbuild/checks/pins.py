@@ -10,6 +10,7 @@ from envbuild.foundation.survey import LAUNCHER, survey_script
 from envbuild.model.evidence import Result
 from envbuild.model.lock import LockedCell
 from envbuild.model.manifest import Inventory, Pins
+from envbuild.model.names import ENVIRONMENT_PYTHON
 
 
 def pins_of(locked: LockedCell, wheels: dict[str, str], observed: Inventory, foundation: Inventory) -> Pins:
@@ -32,7 +33,8 @@ def pins_steps(pins: Pins, timeout: float) -> list[Step]:
     ]
     if pins.packages:
         # Not the recorded interpreter, but whichever the image's entrypoint and PATH lead to.
-        steps.append({"name": "/imports", "run": f"python -B {LAUNCHER} imports", "timeout": timeout})
+        python = f"$(command -v python || command -v python3 || echo {ENVIRONMENT_PYTHON})"
+        steps.append({"name": "/imports", "run": f'"{python}" -B {LAUNCHER} imports', "timeout": timeout})
     return steps
 
 

@@ -19,7 +19,7 @@ from envbuild.engine.owner import OWNER_LABEL, is_orphan, owner_label
 from envbuild.errors import EnvbuildError, Refused, Unavailable, disk_full
 from envbuild.model.image import Image
 from envbuild.model.names import ImageName
-from envbuild.tasks import stop_if_interrupted
+from envbuild.tasks import Once, stop_if_interrupted
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "loongarch64": "loong64"}
 _ABSENT = ("not found", "manifest unknown", "no matching manifest", "does not match the specified platform")
@@ -48,6 +48,7 @@ class Engine:
         """`name` is a URL or a context; without it, the engine that the docker CLI would use."""
         # By the engine's id: every image that this command has looked at, and so all that it has made.
         self.inspected: dict[str, Image] = {}
+        self._once = Once()
         self.env = dict(os.environ)
         if name:
             self.env = {key: value for key, value in self.env.items() if key not in ("DOCKER_HOST", "DOCKER_CONTEXT")}
@@ -56,9 +57,12 @@ class Engine:
         with self.talking():
             self.endpoint, self._options = connect(self.env)
 
-    @cached_property
+    @property
     def api(self) -> docker.APIClient:
         """The engine is not contacted until it is needed."""
+        return self._once.do("api", self._client)
+
+    def _client(self) -> docker.APIClient:
         with self.talking():
             version = _api_version(self._options)
             return docker.APIClient(**self._options, version=version, timeout=3600, max_pool_size=32)

@@ -81,13 +81,18 @@ class ImageName:
     def tagged(self, tag: str) -> "ImageName":
         return replace(self, tag=tag, digest=None)
 
+    def in_full(self) -> "ImageName":
+        """With the registry and the folder that Docker assumes."""
+        registry = self.registry or "docker.io"
+        is_official = registry == "docker.io" and "/" not in self.path
+        return replace(self, registry=registry, path=f"library/{self.path}" if is_official else self.path)
+
     def through(self, mirrors: Mapping[str, str]) -> "ImageName":
         """The same image at its registry's mirror, if it has one."""
-        registry = self.registry or "docker.io"
-        if registry not in mirrors:
+        full = self.in_full()
+        if full.registry not in mirrors:
             return self
-        path = f"library/{self.path}" if registry == "docker.io" and "/" not in self.path else self.path
-        return replace(ImageName.parse(f"{mirrors[registry]}/{path}"), tag=self.tag, digest=self.digest)
+        return replace(ImageName.parse(f"{mirrors[full.registry]}/{full.path}"), tag=self.tag, digest=self.digest)
 
     def __str__(self) -> str:
         return self.repository + (f":{self.tag}" if self.tag else "") + (f"@{self.digest}" if self.digest else "")

@@ -100,11 +100,15 @@ class EnginePlace:
         return image_id
 
     def _as_sent(self, part: str, blob: Blob) -> Blob:
-        """The classic store keeps no compressed layer, and inflates several times slower than this side does."""
-        engine, compression = self.images.engine, blob.descriptor.compression
-        if compression == "none" or not blob.unpacked_size or engine.has_containerd_store or not engine.is_local:
+        engine = self.images.engine
+        if engine.has_containerd_store or blob.descriptor.compression == "none":
             return blob
-        return Blob(Descriptor(part, blob.unpacked_size, "none"), lambda: decompressed(blob.open(), compression))
+        # Docker 20.10 reads no zstd.
+        blob = self.images.spool.gzipped(part, blob)
+        if not (engine.is_local and blob.unpacked_size):
+            return blob
+        # The classic store keeps no compressed layer, and inflates several times slower than this side does.
+        return Blob(Descriptor(part, blob.unpacked_size, "none"), lambda: decompressed(blob.open(), "gzip"))
 
     def read(self, image: Image, parts: Collection[str]) -> dict[str, Blob]:
         """`docker save` has been seen to succeed with no layers, so nothing counts until it is in the store."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from envbuild import tarstream
 from envbuild.model.image import Image
+from envbuild.model.names import ImageName
 from envbuild.places.blobs import OCI_MANIFEST, Blob, Descriptor, manifest_of
 
 BLOBS = "blobs/sha256/"
@@ -28,7 +29,8 @@ class Layout:
         self.add(manifest)
         entry = manifest.descriptor.as_json(OCI_MANIFEST)
         if name:
-            entry["annotations"] = {"org.opencontainers.image.ref.name": name, "io.containerd.image.name": name}
+            in_full = str(ImageName.parse(name).in_full())
+            entry["annotations"] = {"org.opencontainers.image.ref.name": name, "io.containerd.image.name": in_full}
         self._oci_entries.append(entry)
         self._docker_entries.append(
             {

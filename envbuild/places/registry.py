@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from envbuild.errors import Unavailable
 from envbuild.model.image import Image
 from envbuild.places.blobs import DOCKER_MANIFEST, OCI_MANIFEST, Blob, Descriptor, descriptors_in, manifest_of
 from envbuild.places.repository import RemoteImage, Repository
@@ -79,19 +78,9 @@ class RegistryPlace:
             holder, descriptor = self._found[part]
             self.repository.upload(holder.blob(descriptor), mount_from=holder)
             return descriptor
-        blob = blobs[part] if part == image.id else self._gzipped(part, blobs[part])
+        blob = blobs[part] if part == image.id else self.spool.gzipped(part, blobs[part])
         self.repository.upload(blob)
         return blob.descriptor
-
-    def _gzipped(self, layer: str, blob: Blob) -> Blob:
-        """Every registry and engine reads gzip."""
-        if blob.descriptor.compression == "gzip":
-            return blob
-        self.spool.add_layer(blob.open(), blob.descriptor.compression, only=[layer])
-        stored = self.spool.blob(layer)
-        if not stored or stored.descriptor.compression != "gzip":
-            raise Unavailable("damaged-file", f"The layer {layer} is damaged.", "Import an export that holds it.")
-        return stored
 
 
 def _manifest(image: Image, descriptors: Mapping[str, Descriptor]) -> RemoteImage:

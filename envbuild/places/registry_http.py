@@ -7,7 +7,7 @@ import re
 import ssl
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urljoin, urlsplit
@@ -59,7 +59,8 @@ class RegistryHttp:
     def __init__(self, registry: str, path: str) -> None:
         self.registry = registry
         self._base = f"https://{'registry-1.docker.io' if registry == 'docker.io' else registry}/v2/{path}/"
-        self._authorization: str | None = None
+        # For reading and for writing: a large upload must not be sent with a token that only pulls.
+        self._authorizations: dict[bool, str | None] = {}
         self._session = requests.Session()
         self._session.mount("https://", _TrustingAdapter(_tls_context(registry)))
         self._session.mount("http://", HTTPAdapter(max_retries=_RETRY, pool_maxsize=_CONNECTIONS))
@@ -77,11 +78,13 @@ class RegistryHttp:
         self, method: str, path: str, headers: dict[str, str] | None = None, data: Body = None, *, stream: bool = False
     ) -> requests.Response | None:
         """None for 404."""
+        is_read = method in ("GET", "HEAD")
+        send = partial(self._send, method, path, headers or {}, data, stream)
         try:
-            response = self._send(method, path, headers or {}, data, stream)
+            response = send(self._authorizations.get(is_read))
             if response.status_code == 401:
-                self._authorization = self._answer(response.headers.get("WWW-Authenticate", ""))
-                response = self._send(method, path, headers or {}, data, stream)
+                self._authorizations[is_read] = granted = self._answer(response.headers.get("WWW-Authenticate", ""))
+                response = send(granted)
         except requests.RequestException as error:
             hint = (
                 f"Check the network. A private CA goes in /etc/docker/certs.d/{self.registry}/ca.crt; "
@@ -109,15 +112,17 @@ class RegistryHttp:
             message = f"The registry {self.registry} gave {received} of the {size} bytes of {path}."
             raise Unavailable("no-registry", message, "Check the network, and try again.")
 
-    def _send(self, method: str, path: str, headers: dict[str, str], data: Body, stream: bool) -> requests.Response:
+    def _send(
+        self, method: str, path: str, headers: dict[str, str], data: Body, stream: bool, authorization: str | None
+    ) -> requests.Response:
         timeout = (60, _UPLOAD_SECONDS) if isinstance(data, Iterable) and not isinstance(data, bytes) else (10, 60)
         url = urljoin(self._base, path)
         # By this request's own URL, since another thread may fall back meanwhile.
         may_fall_back = url.startswith("https") and not urlsplit(path).scheme and self._may_use_http()
 
         def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
-            if self._authorization and urlsplit(url).netloc == urlsplit(self._base).netloc:
-                request.headers["Authorization"] = self._authorization
+            if authorization and urlsplit(url).netloc == urlsplit(self._base).netloc:
+                request.headers["Authorization"] = authorization
             return request
 
         try:
@@ -131,7 +136,7 @@ class RegistryHttp:
             if not may_fall_back:
                 raise
         self._base = self._base.replace("https://", "http://", 1)
-        return self._send(method, path, headers, data, stream)
+        return self._send(method, path, headers, data, stream, authorization)
 
     def _answer(self, challenge: str) -> str | None:
         try:

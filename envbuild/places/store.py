@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -106,6 +107,17 @@ class StorePlace:
         if is_wanted():
             self.note(tar.sha256, sha256, "gzip", tar.size)
         return tar.sha256
+
+    def gzipped(self, layer: str, blob: Blob) -> Blob:
+        """Every registry and engine reads gzip."""
+        if blob.descriptor.compression == "gzip":
+            return blob
+        with suppress(ValueError):
+            self.add_layer(blob.open(), blob.descriptor.compression, only=[layer])
+        stored = self.blob(layer)
+        if not stored or stored.descriptor.compression != "gzip":
+            raise Refused("damaged-file", f"The layer {layer} is damaged.", "Import an export that holds it.")
+        return stored
 
     def note(self, part: str, sha256: str, compression: Compression, unpacked_size: int) -> None:
         """Says which stored file holds a part."""

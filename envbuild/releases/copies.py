@@ -16,6 +16,8 @@ from envbuild.session import Session
 
 # How many of a repository's images a push looks into, for layers that it need not send.
 _MOST_RELATIVES = 6
+# The errors with which a place turns down what it was sent.
+_REJECTIONS = ("bad-load", "engine", "registry-error")
 
 
 def sources(session: Session, manifest: Manifest) -> Iterator[Place]:
@@ -68,9 +70,11 @@ def _copy(session: Session, manifest: Manifest, target: Place, title: str) -> No
     try:
         copy(image, sources(session, manifest), target, session.progress.task(title))
     except Unavailable as error:
+        if error.code not in _REJECTIONS:
+            raise
         # Damage that left a file's time alone shows only now. Once it is known, that part comes from elsewhere.
         known = session.images.damage(image.parts)
-        if error.code == "disk-full" or session.images.damage(image.parts, reread=True) == known:
+        if session.images.damage(image.parts, reread=True) == known:
             raise
         copy(image, sources(session, manifest), target, session.progress.task(title))
 

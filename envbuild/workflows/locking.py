@@ -24,8 +24,7 @@ from envbuild.workflows.outcome import CellOutcome, outcomes_for
 if TYPE_CHECKING:
     from envbuild.images.environment import Environment
 
-# A cell spends most of its time waiting: for a download, the engine, or another cell's share of the work.
-_JOBS = 8
+_JOBS = min(8, (os.cpu_count() or 1) + 2)
 
 
 @dataclass(frozen=True)
@@ -65,8 +64,12 @@ class Locker:
             cells = CellLocker(session, foundations, options.upgrade, options.upgrade_packages)
             yield cls(session, matrix, options, foundations, cells)
 
-    def for_each(self, outcomes: Sequence[CellOutcome], work: Callable[[CellOutcome], None]) -> None:
-        """In parallel, on the cells that are still going. One's failure never stops the others."""
+    def for_each(self, outcomes: Sequence[CellOutcome], work: Callable[[CellOutcome], None], jobs: int = _JOBS) -> None:
+        """On the cells that are still going."""
+        self.for_all([outcome for outcome in outcomes if outcome.is_going], work, jobs)
+
+    def for_all(self, outcomes: Sequence[CellOutcome], work: Callable[[CellOutcome], None], jobs: int) -> None:
+        """In parallel, with `jobs` unless --jobs says otherwise. One's failure never stops the others."""
 
         def attempt(outcome: CellOutcome) -> None:
             try:
@@ -78,7 +81,7 @@ class Locker:
                     raise
                 outcome.fail(explain(error), self.foundations.log(outcome.spec))
 
-        in_parallel(attempt, [outcome for outcome in outcomes if outcome.is_going], self.options.jobs or _JOBS)
+        in_parallel(attempt, outcomes, self.options.jobs or jobs)
 
     def update(self, outcomes: Sequence[CellOutcome]) -> None:
         path, options = self.matrix.lock_path, self.options

@@ -128,7 +128,7 @@ def test_pins_fails_where_the_started_image_imports_something_else(project, engi
     files |= {"/same/toy/__init__.py": bases.toy_files("2")["toy/__init__.py"]}
     base = engine.derive("rig/two-pythons:1", "RUN python3 -m venv --without-pip /opt/other", base=BASE, files=files)
     overrides = [
-        {"when": {"start": "python"}, "entrypoint": ["env", "PATH=/opt/other/bin"]},
+        {"when": {"start": "python"}, "entrypoint": ["env", "PATH=/opt/other/bin:/usr/bin"]},
         {"when": {"start": "path"}, "entrypoint": ["env", "PYTHONPATH=/old"]},
         {"when": {"start": "folder"}, "workdir": "/old"},
         {"when": {"start": "source"}, "workdir": "/same"},

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from envbuild.home.store import Store
 from tests.rig import packages
 from tests.rig.engine import SMALL
 from tests.rig.faults import small_disk
@@ -44,10 +45,16 @@ def test_a_wheel_has_one_layer_on_every_base_engine_and_machine(new_project, eng
 
 def test_1500_wheels_build(project, engine):
     names = [f"a_package_with_a_long_name_{number}" for number in range(1500)]
+    project.matrix()
+    project("lock")
+    # The lock is written here, since resolving so many takes minutes.
+    store, wheels = Store(project.home / "store"), []
     for name in names:
-        project.wheel(name, "1", entry_points=f"[console_scripts]\n{name} = {name}:main")
-    project.matrix(packages=[{"path": f"./wheels/{name}-1-py3-none-any.whl"} for name in names])
-    cell = project.cell()
+        path = project.wheel(name, "1", entry_points=f"[console_scripts]\n{name} = {name}:main")
+        details = {"file": path.name, "size": path.stat().st_size, "sha256": store.add_file(path), "source": "default"}
+        wheels.append({"name": name.replace("_", "-"), "version": "1", **details})
+    project.write("envbuild.lock", json.dumps({"cells": {"default": project.lock() | {"wheels": wheels}}}))
+    cell = project.cell("--locked")
     assert cell["checks"][0]["detail"].startswith("1500 Python")
     assert engine.run(cell["image"], "python", "-c", f"import {names[-1]} as last; print(last.VERSION)") == "1"
 
