@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -12,6 +13,7 @@ from envbuild.model.manifest import Manifest
 from envbuild.model.release import after
 from tests.rig import packages
 from tests.rig.project import Project
+from tests.rig.servers import Registry
 
 ONE_STEP = """
 import torch
@@ -94,9 +96,9 @@ def check(project: Project) -> None:
 def memory(project: Project) -> None:
     """One wheel of 3 GB and one of 2 GB, of bytes that do not compress, make an image of over 5 GB."""
     block = os.urandom(1 << 20)
-    for name, megabytes in (("large", 2900), ("other", 1900)):
+    for name, megabytes, method in (("large", 2900, zipfile.ZIP_DEFLATED), ("other", 1900, zipfile.ZIP_STORED)):
         with (
-            zipfile.ZipFile(packages.wheel(project.wheels, name, "1"), "a") as wheel,
+            zipfile.ZipFile(packages.wheel(project.wheels, name, "1"), "a", method, compresslevel=0) as wheel,
             wheel.open(f"{name}/data", "w", force_zip64=True) as data,
         ):
             for _ in range(megabytes):
@@ -108,6 +110,9 @@ def memory(project: Project) -> None:
     size = f"{shown['annotations']['size'] / 1e9:.1f} GB image"
     project.engine.docker("builder", "prune", "-af")
     subprocess.run(["rm", "-r", project.wheels, project.folder / "build"], check=True)
+    with Registry(project.folder / "registry") as registry:
+        row(f"`push` of the {size}", peak_megabytes(project, "push", "default", f"{registry.host}/train"))
+    shutil.rmtree(registry.folder)
     row(f"`export` of the {size}", peak_megabytes(project, "export", "default", "-o", "export"))
     subprocess.run(["rm", "-r", project.home], check=True)
     row("`import`", peak_megabytes(project, "import", "export"))

@@ -90,9 +90,10 @@ class ImageName:
     def through(self, mirrors: Mapping[str, str]) -> "ImageName":
         """The same image at its registry's mirror, if it has one."""
         full = self.in_full()
-        if full.registry not in mirrors:
+        mirror = mirrors.get(full.registry or "")
+        if not mirror:
             return self
-        return replace(ImageName.parse(f"{mirrors[full.registry]}/{full.path}"), tag=self.tag, digest=self.digest)
+        return replace(ImageName.parse(f"{mirror}/{full.path}"), tag=self.tag, digest=self.digest)
 
     def __str__(self) -> str:
         return self.repository + (f":{self.tag}" if self.tag else "") + (f"@{self.digest}" if self.digest else "")
