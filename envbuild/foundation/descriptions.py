@@ -60,6 +60,11 @@ class Distribution:
     def site(self) -> str:
         return posixpath.dirname(self.info)
 
+    @property
+    def is_egg(self) -> bool:
+        """`setup.py install` gives a package a folder of its own on the search path."""
+        return self.site.endswith(".egg")
+
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
 
@@ -70,6 +75,8 @@ class Contents:
     folders: dict[str, list[Any]]
     # In the order of the search path.
     distributions: list[Distribution]
+    # The top-level __init__.py files that leave their package open to other folders.
+    namespace_stubs: list[str]
     # By a user's name and by number.
     homes: dict[str, str]
     # Path to the packages that list it.
@@ -82,7 +89,7 @@ class Contents:
         for distribution in distributions:
             for path in distribution.files:
                 owners.setdefault(path, []).append(distribution)
-        return cls(answer["folders"], distributions, answer["homes"], owners)
+        return cls(answer["folders"], distributions, answer["namespace_stubs"], answer["homes"], owners)
 
 
 def bytecode_of(source: str, suffix: str) -> str:

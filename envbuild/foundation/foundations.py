@@ -88,7 +88,8 @@ class Foundations:
             require_platform(session.engine, base.platform)
             if self._bases.hold(base):
                 return
-            if image := session.images.image(base.content):
+            image = session.images.image(base.content)
+            if image and not session.images.missing(image):
                 place = session.runner.place(base.local_tag)
                 copy(image, [session.images], place, session.progress.task(f"restoring {base.image}"))
             else:
@@ -183,14 +184,21 @@ class Foundations:
     def _survey_base(self, spec: Spec, base: LockedBase) -> Survey:
         return self.survey(spec, Foundation(request=foundation_request(spec), base=base))
 
-    def python(self, spec: Spec, foundation: Foundation, path: str, env: Mapping[str, str] | None = None) -> Python:
+    def python(
+        self,
+        spec: Spec,
+        foundation: Foundation,
+        path: str,
+        env: Mapping[str, str] | None = None,
+        workdir: str | None = None,
+    ) -> Python:
         """With the foundation's own variables, and `env` over them."""
         toolchain = spec.stack.toolchain
 
         def look(image: EngineImage) -> dict[str, Any]:
-            return survey.describe_python(self.session.runner, image.id, path, env or {}, toolchain)
+            return survey.describe_python(self.session.runner, image.id, path, env or {}, workdir, toolchain)
 
-        question = ["python", path, env or {}, toolchain and toolchain.compact()]
+        question = ["python", path, env or {}, workdir, toolchain and toolchain.compact()]
         return self._seen(spec, foundation, question, look, lambda answer: Python(**answer))
 
     def contents(self, spec: Spec, foundation: Foundation, python: str) -> Contents:

@@ -110,11 +110,15 @@ def ask(
     *,
     given: Mapping[str, object] | None = None,
     env: Mapping[str, str] | None = None,
+    workdir: str | None = None,
     commands: Sequence[str] = (),
 ) -> tuple[dict[str, Any], list[str]]:
     """A probe's answer, and what each shell command prints in the same container."""
     answer_file = f"{_ANSWERS}/answer.json"
     call = shlex.join([python, "-B", LAUNCHER, "answer", probe, json.dumps(given or {}), answer_file])
+    if workdir:
+        # A folder that does not exist yet will be empty.
+        call = f"cd {shlex.quote(workdir)} 2>/dev/null || cd {_ANSWERS}; {call}"
     sent = probe_files() | {answer_file: b"null"}
     job = Job(image, [], _TIMEOUT, replace(_LOOKING, env=env or {}), sent, user="0")
     outputs, answer = _run_commands(runner, job, [call, *(f"exec 2>/dev/null; {command}" for command in commands)])
@@ -135,12 +139,18 @@ def inventory_of(python: str, packages: Mapping[str, Any], survey_output: str) -
 
 
 def take_inventory(
-    runner: Runner, image: str, python: str, toolchains: Sequence[Toolchain | None], *, thorough: bool = False
+    runner: Runner,
+    image: str,
+    python: str,
+    toolchains: Sequence[Toolchain | None],
+    *,
+    thorough: bool = False,
+    env: Mapping[str, str] | None = None,
 ) -> tuple[Inventory, list[str | None]]:
     """With the version of each toolchain's SDK. `thorough` hashes every file."""
     commands = [survey_script(), *(command for toolchain in toolchains for command in sdk_commands(toolchain))]
     packages, outputs = ask(
-        runner, image, python, "inventory:installed", given={"thorough": thorough}, commands=commands
+        runner, image, python, "inventory:installed", given={"thorough": thorough}, env=env, commands=commands
     )
     unread = iter(outputs)
     inventory = inventory_of(python, packages, next(unread))
@@ -149,7 +159,9 @@ def take_inventory(
 
 
 def describe_python(
-    runner: Runner, image: str, python: str, env: Mapping[str, str], toolchain: Toolchain | None
+    runner: Runner, image: str, python: str, env: Mapping[str, str], workdir: str | None, toolchain: Toolchain | None
 ) -> dict[str, Any]:
-    answer, outputs = ask(runner, image, python, "interpreter:describe", env=env, commands=sdk_commands(toolchain))
+    answer, outputs = ask(
+        runner, image, python, "interpreter:describe", env=env, workdir=workdir, commands=sdk_commands(toolchain)
+    )
     return answer | {"sdk": read_sdk(toolchain, outputs)}

@@ -52,7 +52,7 @@ class CellBuilder:
             context_paths=rendered.context.paths,
             warnings=environment.warnings,
             wheels={name: wheel.version for name, wheel in environment.wheels.items()},
-            foundation_packages=environment.python.versions,
+            foundation_packages=environment.python.versions | environment.final_python.versions,
         )
 
     @contextmanager
@@ -92,5 +92,6 @@ class CellBuilder:
         if trouble := found.content.why_unloadable:
             message = f"The image could never be restored: {trouble}."
             raise Refused("too-many-layers", message, "Use a base with fewer layers.")
-        inventory, (sdk,) = take_inventory(self.session.runner, tag, ENVIRONMENT_PYTHON, [self.spec.stack.toolchain])
+        toolchains, home = [self.spec.stack.toolchain], self.environment.users_home
+        inventory, (sdk,) = take_inventory(self.session.runner, tag, ENVIRONMENT_PYTHON, toolchains, env=home)
         return Built(found.content, inventory.model_copy(update={"sdk": sdk}), found.size, found.id)

@@ -38,6 +38,8 @@ class Environment:
     shortcuts: Shortcuts
     # All of the image's.
     variables: dict[str, str]
+    # HOME, where the image's user is not root.
+    users_home: dict[str, str]
     warnings: list[str]
 
 
@@ -52,7 +54,10 @@ def plan_environment(session: Session, foundations: Foundations, spec: Spec, loc
     inherited = outline.env | {"PATH": outline.env.get("PATH", _DEFAULT_PATH)}
     variables = _with(_with(inherited, spec.stack_env), spec.settings.env)
     changed = {name: value for name, value in variables.items() if inherited.get(name) != value}
-    final_python = foundations.python(spec, foundation, path, _users_home(spec, locked, contents, variables) | changed)
+    home = _users_home(spec, locked, contents, variables)
+    # An empty entry of PYTHONPATH means the working folder.
+    start_in = spec.settings.workdir if "PYTHONPATH" in variables else None
+    final_python = foundations.python(spec, foundation, path, home | changed, start_in)
 
     destination = Destination.of(python)
     wheels = {}
@@ -77,7 +82,7 @@ def plan_environment(session: Session, foundations: Foundations, spec: Spec, loc
     warnings = [*removal.warnings, *warnings_from(conflicts)]
     shortcuts = shortcuts_for(placement, python, variables["PATH"])
     variables = _with(variables, shortcuts.variables)
-    return Environment(python, final_python, contents, wheels, removal, placement, shortcuts, variables, warnings)
+    return Environment(python, final_python, contents, wheels, removal, placement, shortcuts, variables, home, warnings)
 
 
 def _require_no_environment(python: Python, tree: FileTree) -> None:

@@ -42,7 +42,8 @@ class Uninstaller:
 
     def _is_removable(self, distribution: Distribution) -> bool:
         """What the OS's package manager owns stays, behind the wheel. So does all outside a virtual environment."""
-        if distribution.site in (self.tree.real(self.python.scheme[kind]) for kind in ("purelib", "platlib")):
+        folder = posixpath.dirname(distribution.site) if distribution.is_egg else distribution.site
+        if folder in (self.tree.real(self.python.scheme[kind]) for kind in ("purelib", "platlib")):
             return True
         if self.python.venv and not is_inside(distribution.site, self.tree.real(self.python.venv)):
             return False
@@ -68,6 +69,9 @@ class Uninstaller:
         removal.warnings += self._leftovers(old[0], wheel)
 
     def _files_of(self, distribution: Distribution, wheel: InstalledWheel, warnings: list[str]) -> Iterator[str]:
+        if distribution.is_egg:
+            yield from self.tree.files_under(distribution.site)
+            return
         if not distribution.has_record:
             yield from self.tree.files_under(distribution.info)
         if distribution.files:

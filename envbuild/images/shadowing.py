@@ -84,6 +84,8 @@ class Shadowing:
     def _judge(self, module: str, winner: Provider, loser: Provider) -> Iterator[Conflict]:
         if winner.wheel and winner.wheel.has_namespace_stub(winner.wheel.modules[module]):
             return
+        if not winner.wheel and winner.path in self.contents.namespace_stubs:
+            return
         if loser.wheel:
             hider = self._describe(winner)
             is_backport = posixpath.dirname(winner.path.removesuffix("/__init__.py")) == self._real(self.stdlib)

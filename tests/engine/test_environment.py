@@ -117,6 +117,28 @@ def test_packages_of_one_namespace_join_those_of_the_base(project, engine):
     assert "base's" not in project.stderr
 
 
+def test_user_packages_an_os_namespace_and_the_bases_working_folder_fail_no_sound_image(project, engine):
+    files = installed("mine", "1", "/.local/lib/python3.11/site-packages")
+    files |= installed("roots", "1", "/root/.local/lib/python3.11/site-packages") | installed("left", "1", "/source")
+    stub = "__path__ = __import__('pkgutil').extend_path(__path__, __name__)"
+    files |= {"/usr/lib/python3/dist-packages/zope/__init__.py": stub}
+    base = engine.derive("rig/lived-in:1", "ENV PYTHONPATH=/opt/sdk:", "WORKDIR /source", files=files)
+    project.wheel("zope-event", "1", files={"zope/event.py": "print('event')"})
+    keys = {"axes": {"steps": ["none", "one"]}, "overrides": [{"when": {"steps": "one"}, "post_install": ["true"]}]}
+    project.matrix(base=base, packages=["zope-event"], user="1234", workdir="/work", **keys)
+    for cell in project("render")["cells"]:
+        assert project("show", cell["manifest"])["packages"] == {"mine": "1", "zope-event": "1"}
+        assert engine.run(cell["image"], "python", "-c", "import zope.event") == "event"
+
+
+def test_a_replaced_egg_goes_whole(project, engine):
+    egg = f"{SITE}/toy-1-py3.11.egg"
+    files = {f"{egg}/EGG-INFO/PKG-INFO": packages.metadata("toy", "1"), f"{egg}/toy_native.py": ""}
+    files |= {f"{SITE}/easy-install.pth": "./toy-1-py3.11.egg"}
+    with_toy_2(project, base=engine.derive("rig/egg:1", files=files))
+    assert "egg" not in engine.run(project.cell()["image"], "ls", SITE)
+
+
 def test_a_wheel_whose_name_and_metadata_give_two_releases_is_refused(project):
     project.wheel("app", "1").rename(project.wheels / "app-2-py3-none-any.whl")
     project.matrix(packages=["app"])
@@ -125,19 +147,22 @@ def test_a_wheel_whose_name_and_metadata_give_two_releases_is_refused(project):
 
 def test_pins_fails_where_the_started_image_imports_something_else(project, engine):
     files = installed("toy", "1", "/opt/other/lib/python3.11/site-packages") | {"/old/toy.py": "VERSION = '0'"}
-    files |= {"/same/toy/__init__.py": bases.toy_files("2")["toy/__init__.py"]}
+    files |= {f"/{one}/toy/__init__.py": bases.toy_files("2")["toy/__init__.py"] for one in ("same", "alike")}
+    files |= {"/alike/toy/only_in_2/__init__.py": "other = True"}
     base = engine.derive("rig/two-pythons:1", "RUN python3 -m venv --without-pip /opt/other", base=BASE, files=files)
     overrides = [
         {"when": {"start": "python"}, "entrypoint": ["env", "PATH=/opt/other/bin:/usr/bin"]},
         {"when": {"start": "path"}, "entrypoint": ["env", "PYTHONPATH=/old"]},
         {"when": {"start": "folder"}, "workdir": "/old"},
+        {"when": {"start": "alike"}, "workdir": "/alike"},
         {"when": {"start": "source"}, "workdir": "/same"},
     ]
-    with_toy_2(project, base=base, axes={"start": ["python", "path", "folder", "source"]}, overrides=overrides)
+    with_toy_2(project, base=base, axes={"start": ["python", "path", "folder", "alike", "source"]}, overrides=overrides)
     *failed, passed = (check(cell, "pins") for cell in project("render", code=1)["cells"])
     assert [one["detail"].partition("; checks")[0] for one in failed] == [
         "toy: the lock says 2, and `python` (/opt/other/bin/python) has 1",
         *["toy: `import toy` loads /old/toy.py, which is no file of toy 2"] * 2,
+        "toy: `import toy` loads /alike/toy/__init__.py, which is no file of toy 2",
     ]
     assert passed["status"] == "passed" and "In the working folder, /old/toy.py would hide" in project.stderr
 

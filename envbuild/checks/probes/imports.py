@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import json
 import os
+import re
 import sys
 import sysconfig
 from typing import Any
@@ -15,7 +16,6 @@ from .inventory import (  # type: ignore[import-untyped]
     is_namespace_stub,
     live_distributions,
     main_modules,
-    modules_in,
 )
 
 
@@ -30,25 +30,41 @@ def _is_standard(origin: str) -> bool:
     return in_stdlib and "-packages/" not in origin
 
 
-def _is_the_same(origin: str, own: str) -> bool:
-    """An image often holds a project's source beside its installed copy."""
-    return is_namespace_stub(_read(origin)) or (os.path.isfile(own) and _read(origin) == _read(own))
+def _can_be_origin(path: str) -> bool:
+    return "/" not in path or path.partition("/")[2].startswith("__init__.")
+
+
+def _is_a_copy(distribution: Distribution, code: list[str], origin: str) -> bool:
+    """An image often holds a project's source beside its installed copy, which a build may have added files to."""
+    is_package = os.path.basename(origin).startswith("__init__.")
+    site = os.path.dirname(os.path.dirname(origin) if is_package else origin)
+    common = [path for path in code if os.path.isfile(f"{site}/{path}")]
+    if os.path.relpath(origin, site) not in common:
+        return False
+    return all(_read(f"{site}/{path}") == _read(f"{distribution.site}/{path}") for path in common)
 
 
 def _foreign_modules(distribution: Distribution) -> dict[str, str]:
     """Module to the file that is imported in place of the package's own."""
-    paths = {row[0] for row in distribution.record()}
-    modules = modules_in(paths)
+    code: dict[str, list[str]] = {}
+    for path, _, _ in distribution.record():
+        module = re.split(r"[./]", path)[0]
+        if module.isidentifier() and path.endswith((".py", ".so")):
+            code.setdefault(module, []).append(path)
+
     foreign = {}
-    for module in main_modules(distribution.name, modules):
+    for module in main_modules(distribution.name, code):
         spec = None if module in sys.modules else importlib.util.find_spec(module)
         if not (spec and spec.origin and os.path.isfile(spec.origin)):
             continue
-        folder, name = os.path.split(spec.origin)
-        origin = os.path.join(os.path.realpath(folder), name)
-        own = f"{distribution.site}/{modules[module]}"
-        is_own = os.path.relpath(origin, distribution.site) in paths or os.path.realpath(own) == origin
-        if not (is_own or _is_standard(origin) or _is_the_same(origin, own)):
+        origin = os.path.realpath(spec.origin)
+        own = [os.path.realpath(f"{distribution.site}/{path}") for path in code[module] if _can_be_origin(path)]
+        # Another package may have brought the __init__.py of a folder that they share.
+        is_own = origin in own or os.path.dirname(origin) == os.path.realpath(f"{distribution.site}/{module}")
+        if is_own or _is_standard(origin) or is_namespace_stub(_read(origin)):
+            continue
+        present = [path for path in code[module] if os.path.isfile(f"{distribution.site}/{path}")]
+        if not _is_a_copy(distribution, present, origin):
             foreign[module] = origin
     return foreign
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import glob
 import os
 import pwd
 import stat
 import sys
-from typing import Any
+from typing import Any, Iterator
 
-from .inventory import Distribution, distributions
+from .inventory import Distribution, distributions, is_namespace_stub
 
 # The engine's, and the probes' own.
 _NOT_THE_IMAGES = ("/proc", "/sys", "/dev", "/.envbuild")
@@ -63,8 +65,21 @@ def _described(distribution: Distribution) -> dict[str, Any]:
     }
 
 
+def _namespace_stubs() -> Iterator[str]:
+    for folder in sys.path:
+        for path in glob.glob(f"{glob.escape(folder)}/*/__init__.py"):
+            with contextlib.suppress(OSError), open(path, "rb") as stream:
+                if is_namespace_stub(stream.read()):
+                    yield os.path.realpath(path)
+
+
 def contents(_: dict[str, Any]) -> dict[str, Any]:
     homes = {}
     for user in pwd.getpwall():
         homes[user.pw_name] = homes[str(user.pw_uid)] = user.pw_dir
-    return {"folders": _folders(), "distributions": list(map(_described, distributions())), "homes": homes}
+    return {
+        "folders": _folders(),
+        "distributions": list(map(_described, distributions())),
+        "namespace_stubs": sorted(_namespace_stubs()),
+        "homes": homes,
+    }
