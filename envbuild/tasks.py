@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, cast
 
@@ -10,6 +10,8 @@ from envbuild.errors import Interrupted
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_WAKE_SECONDS = 0.2
 
 _interrupted = threading.Event()
 _stoppers: set[Callable[[], None]] = set()
@@ -47,12 +49,20 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], jobs: int
         return [work(item) for item in queue]
     pool = ThreadPoolExecutor(jobs)
     try:
-        return list(pool.map(work, queue))
+        futures = [pool.submit(work, item) for item in queue]
+        return list(map(_result, futures))
     except KeyboardInterrupt:
         interrupt()
         raise
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _result(future: Future[Result]) -> Result:
+    # The system may hand a signal to any thread, and Python acts on it only when the main thread next wakes.
+    while not future.done():
+        wait([future], _WAKE_SECONDS)
+    return future.result()
 
 
 def beside(work: Callable[[], Result], other: Callable[[], object]) -> Result:

@@ -58,8 +58,11 @@ def test_a_full_disk_gives_a_clear_error_and_loses_nothing(project):
 def test_an_engine_that_dies_mid_command_gives_a_clear_error_and_loses_nothing(new_project, _engine):
     with PrivateEngine(runtimes={}) as engine:
         project = new_project(engine.with_base(SMALL))
-        a, b = project.generations("1", "2")
+        (a,) = project.generations("1")
         project("promote", a, project.channel)
+        # Only the engine has this step's layer, so the second copy needs the engine.
+        project.matrix(packages=["app"], post_install=["touch /marker"])
+        b = project.cell()["manifest"]
         process = project.start("promote", b, project.channel)
         wait_until(lambda: "second copy" in process.stderr.readline(), "the copy to begin")
         engine.kill()

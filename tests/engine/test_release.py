@@ -170,8 +170,11 @@ def test_gc_beside_a_running_render_takes_nothing_from_it(project):
     render = project.start("render")
     while "building" not in render.stderr.readline():
         assert render.poll() is None
-    assert project("gc", "--keep", "0")["files"] == 0 and "waiting" in project.stderr
+    assert project("gc", "--keep", "0")["images"] == [] and "waiting" in project.stderr
     render.communicate()
+    # Between the base and post_install's layer are those that the render wrote.
+    assert [project.stored_layer(layer).is_file() for layer in project("show", "default")["layers"][1:-1]] == [True] * 2
+    shutil.rmtree(project.wheels)
     assert (render.returncode, project.cell("--offline")["status"]) == (0, "unchanged")
 
 
