@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.util
 import json
 import os
-import re
 import sys
 import sysconfig
 from typing import Any
@@ -48,7 +47,7 @@ def _foreign_modules(distribution: Distribution) -> dict[str, str]:
     """Module to the file that is imported in place of the package's own."""
     code: dict[str, list[str]] = {}
     for path, _, _ in distribution.record():
-        module = re.split(r"[./]", path)[0]
+        module = path.partition("/" if "/" in path else ".")[0]
         if module.isidentifier() and path.endswith((".py", ".so")):
             code.setdefault(module, []).append(path)
 
