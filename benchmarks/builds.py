@@ -34,7 +34,7 @@ CELLS = list(itertools.product("12", SETS))
 COLD = ("Cold, to the engine", "Cold, to a registry")
 CHANGED = ("One small pin, to the engine", "One small pin, to a registry")
 TORCHES = "Copies of torch in the registry"
-ROUNDS = 3
+ROUNDS = 2
 TORCH_BYTES = 100e6
 
 
@@ -164,15 +164,22 @@ def ratios(project: Project) -> None:
             expert, own = (statistics.median(run[measure] for run in runs) for runs in (experts, ours))
             turns = [one[measure] / other[measure] for one, other in zip(ours, experts, strict=True)]
             row(measure, expert, own, f"{own / expert:.3f}", f"{min(turns):.3f} to {max(turns):.3f}")
-
-        bench.bake(PINS[1])
-        bench.render(PINS[1])
-        works = (partial(bench.bake, PINS[1]), partial(project, "render", "--no-test"), partial(project, "render"))
-        bake, plain, checked = medians(9, *works)
-        row("Nothing changed", bake, plain, plain / bake, "")
-        row("Nothing changed, checks on", bake, checked, checked / bake, "")
     same = sum(len(set(digests)) == 1 for digests in zip(*layers, strict=True))
     print(f"\nWheel layers with one digest in all {ROUNDS} cold builds: {same} of {len(layers[0])}")
+
+
+def unchanged(project: Project) -> None:
+    _wheels(project)
+    with serve(project.wheels) as server:
+        bench = Bench(project, f"{server.url}/simple")
+        bench.make_cold()
+        bench.bake(PINS[0])
+        bench.render(PINS[0])
+        works = (partial(bench.bake, PINS[0]), partial(project, "render", "--no-test"), partial(project, "render"))
+        bake, plain, checked = medians(9, *works)
+    table("Measure", "Expert", "envbuild", "Ratio")
+    row("Nothing changed", bake, plain, plain / bake)
+    row("Nothing changed, checks on", bake, checked, checked / bake)
 
 
 def new_bytes(project: Project) -> None:
@@ -201,4 +208,4 @@ def new_bytes(project: Project) -> None:
 
 
 if __name__ == "__main__":
-    run_parts([ratios, new_bytes])
+    run_parts([ratios, unchanged, new_bytes])
