@@ -4,7 +4,7 @@ import getpass
 import socket
 import time
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from envbuild import files, locks, resources
@@ -18,7 +18,9 @@ from envbuild.places.repository import Repository
 from envbuild.places.store import StorePlace
 from envbuild.progress import Progress
 from envbuild.runners.docker import DockerRunner
-from envbuild.runners.runner import Runner
+from envbuild.runners.kinds import RunnerContext, open_runner
+from envbuild.runners.options import Site
+from envbuild.runners.runner import EngineRunner, Runner
 from envbuild.tasks import Locks, Once
 
 
@@ -30,6 +32,8 @@ class Session:
         self.logs = self.home / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{files.unique()[:6]}"
         self.once = Once()
         self.locks = Locks()
+        # By manifest id: the repository that this command was pointed to for it.
+        self.named_origins: dict[str, str] = {}
 
     @property
     def ledger(self) -> Ledger:
@@ -47,11 +51,19 @@ class Session:
         return self.once.do(("engine", name), lambda: Engine(name, self.progress))
 
     @property
-    def runner(self) -> Runner:
-        return self.runner_named(None)
+    def runner(self) -> EngineRunner:
+        """The default engine, on which images are built and channels are kept."""
+        return self._engine_runner(None)
 
-    def runner_named(self, name: str | None) -> Runner:
+    def _engine_runner(self, name: str | None) -> EngineRunner:
         return self.once.do(("runner", name), lambda: DockerRunner(EngineImages(self.engine_named(name), self.images)))
+
+    def runner_named(self, address: str | None, site: Site | None = None) -> Runner:
+        """For the value of --engine."""
+        site = site or Site()
+        engine_runner = partial(self._engine_runner, address)
+        context = RunnerContext(address, site, self.home, self.images, self.progress, engine_runner)
+        return self.once.do(("runner", address, repr(site)), lambda: open_runner(context))
 
     def repository(self, name: ImageName) -> Repository:
         return self.once.do(("repository", name.repository), lambda: Repository(name, self.progress))

@@ -21,6 +21,7 @@ class Obstacle:
     detail: str
     known: KnownError | None = None
     output: str = ""
+    remedy: str = "Run `envbuild doctor --stack STACK`, or `envbuild test` on a host with a card."
 
 
 def device_steps(reader: DeviceReader | None) -> list[Step]:

@@ -13,10 +13,10 @@ from envbuild.processes import run_to_end
 from envbuild.runners.runner import Access, Job, Runner
 
 
-def run_testinfra(runner: Runner, image: str, check: CheckDefinition, access: Access) -> Judged:
+def run_testinfra(runner: Runner, image: str, check: CheckDefinition, access: Access, node: str | None) -> Judged:
     from xml.etree import ElementTree
 
-    job = Job(image, ["sleep", f"{check.timeout + 30:.0f}"], check.timeout, access)
+    job = Job(image, ["sleep", f"{check.timeout + 30:.0f}"], check.timeout, access, node=node)
     with tempfile.TemporaryDirectory() as name, runner.created(job) as container:
         folder = Path(name)
         (folder / "pytest.ini").touch()

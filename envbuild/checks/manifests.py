@@ -8,6 +8,7 @@ from envbuild.model.cell import Spec
 from envbuild.model.document import now
 from envbuild.model.lock import LockedCell
 from envbuild.model.manifest import Annotations, Inventory, Manifest, WheelOrigin
+from envbuild.stacks import run_options
 
 
 def manifest_for(
@@ -19,7 +20,7 @@ def manifest_for(
         cell=spec.cell.name,
         **built.image.as_json(),
         inventory=built.inventory,
-        run=spec.stack.run,
+        run=run_options.to_record(spec.stack),
         checks=definitions.for_cell(spec, pins, built.inventory),
         built_from=_origins(locked),
         annotations=Annotations(

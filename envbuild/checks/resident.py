@@ -3,10 +3,11 @@
 import json
 import queue
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 
-from envbuild.checks.steps import INBOX, PlanResult, Step, StepResult, run_steps
-from envbuild.model.manifest import Manifest
-from envbuild.runners.runner import Access, Container, Runner
+from envbuild.checks.steps import Plan, PlanResult, Step, StepResult
+from envbuild.errors import Unavailable
+from envbuild.runners.runner import INBOX, Container, Runner
 
 _SLACK = 60
 
@@ -14,8 +15,8 @@ _SLACK = 60
 class Resident:
     """It starts when it is first asked, and again after `close`."""
 
-    def __init__(self, runner: Runner, manifest: Manifest, access: Access, patience: float) -> None:
-        self._runner, self._manifest, self._access, self._patience = runner, manifest, access, patience
+    def __init__(self, runner: Runner, plan: Plan, node: str | None) -> None:
+        self._runner, self._plan, self._node = runner, plan, node
         self._running: Future[PlanResult] | None = None
         self._container: Container | None = None
 
@@ -27,18 +28,8 @@ class Resident:
             self._container = container
             self._results.put(result)
 
-        manifest, pool = self._manifest, ThreadPoolExecutor(1)
-        self._running = pool.submit(
-            run_steps,
-            self._runner,
-            manifest.image,
-            manifest.inventory.interpreter or "python3",
-            [],
-            self._access,
-            entrypoint="Entrypoint" in manifest.config,
-            patience=self._patience,
-            on_result=heard,
-        )
+        pool = ThreadPoolExecutor(1)
+        self._running = pool.submit(replace(self._plan, on_result=heard).run, self._runner, self._node)
         self._running.add_done_callback(lambda _: self._results.put(None))
         pool.shutdown(wait=False)
         self._results.get()
@@ -57,6 +48,8 @@ class Resident:
                 self.close()
                 return StepResult(step["name"], timed_out=True)
         ended, self._running, self._container = self._running, None, None
+        if hold_up := ended.result().hold_up:
+            raise Unavailable("job-not-run", f"The job did not run: {hold_up.reason}", hold_up.remedy)
         return StepResult(step["name"], error=ended.result().trouble)
 
     def close(self) -> None:

@@ -10,15 +10,25 @@ from envbuild.checks import kinds
 from envbuild.checks.devices import Obstacle, device_results, device_steps, judge_devices
 from envbuild.checks.host_tests import run_testinfra
 from envbuild.checks.kinds import Judged
-from envbuild.checks.steps import PlanResult, Step, StepResult, run_steps
+from envbuild.checks.steps import Plan, PlanResult, Step, StepResult
 from envbuild.model.document import now
 from envbuild.model.evidence import Evidence, Host, Result
 from envbuild.model.manifest import CheckDefinition, Manifest
+from envbuild.model.names import slug
 from envbuild.model.proving import KnownError
-from envbuild.runners.runner import Access, DeviceAccess, Runner
+from envbuild.runners.runner import Access, Cluster, DeviceAccess, HoldUp, Runner
 from envbuild.stacks.readers import diagnose, model_of
 
 _KEPT_OUTPUT = 8000
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """What one container showed."""
+
+    plan: PlanResult
+    host: Host
+    obstacle: Obstacle | None = None
 
 
 @dataclass
@@ -27,6 +37,8 @@ class Trial:
 
     runner: Runner
     manifest: Manifest
+    # The runner's name for the image.
+    image: str
     reach: DeviceAccess
     logs: Path
     allow_host_tests: bool = False
@@ -35,64 +47,105 @@ class Trial:
     def _errors(self) -> list[KnownError]:
         return self.manifest.annotations.errors
 
-    def look_at_host(self) -> tuple[Host, Obstacle | None]:
-        return self._attempt([])[1:]
-
-    def _run_plan(self, steps: Sequence[Step], access: Access) -> PlanResult:
-        python = self.manifest.inventory.interpreter or "python3"
-        entrypoint = "Entrypoint" in self.manifest.config
-        return run_steps(self.runner, self.manifest.image, python, steps, access, entrypoint=entrypoint)
-
-    def _attempt(self, steps: list[Step]) -> tuple[PlanResult, Host, Obstacle | None]:
-        """Run the steps with the cards, after asking for driver and cards in the same container."""
-        host = Host(name=self.runner.name, runtime=self.reach.runtime)
-        reader = self.manifest.run.reader
-        if self.reach.obstacle:
-            return PlanResult(), host, Obstacle("not-run", self.reach.obstacle)
-        if not steps and not reader:
-            return PlanResult(), host, None
-        plan = self._run_plan([*device_steps(reader), *steps], self.reach.access)
-        if not plan.container_started and (reader or host.runtime != self.runner.plain_runtime):
-            detail = f"no container starts with {host.runtime}: {plan.trouble}"
-            return plan, host, Obstacle("not-run", detail, diagnose(self._errors, plan.trouble, ""))
-        if not reader:
-            return plan, host, None
-        seen, obstacle = judge_devices(reader, device_results(plan), self._errors)
-        return plan, seen.model_copy(update={"name": host.name, "runtime": host.runtime}), obstacle
+    def look_at_host(self, node: str | None = None) -> tuple[Host, Obstacle | None]:
+        (attempt,) = self._attempts([], [node])
+        return attempt.host, attempt.obstacle
 
     def run(self, checks: Sequence[CheckDefinition], given: dict[str, Any] | None = None) -> Evidence:
-        plan, host, obstacle = self._attempt([step for check in checks for step in kinds.steps_for(check, given)])
-        # Without a runtime, what needs no card still runs; unless that is everything, and would pass for a full test.
-        cardless = any(check.device for check in self.manifest.checks)
-        if obstacle and not plan.steps and cardless:
-            steps = [step for check in checks if not check.device for step in kinds.steps_for(check)]
-            plan = self._run_plan(steps, Access()) if steps else plan
+        return self.run_on([None], checks, given)[0]
+
+    def run_on(
+        self, nodes: Sequence[str | None], checks: Sequence[CheckDefinition], given: dict[str, Any] | None = None
+    ) -> list[Evidence]:
+        """Once on each node. With None, the runner chooses."""
+        steps = [step for check in checks for step in kinds.steps_for(check, given)]
+        attempts = self._with_cardless_steps(self._attempts(steps, nodes), checks)
+        return [self._evidence(attempt, checks) for attempt in attempts]
+
+    def run_together(self, count: int, check: CheckDefinition, given: dict[str, Any]) -> list[Evidence]:
+        """On that many of a cluster's nodes, which it chooses."""
+        assert isinstance(self.runner, Cluster)
+        if self.reach.obstacle:
+            return [self.run([check])]
+        plans = self._plan_with_cards(kinds.steps_for(check, given)).run_together(self.runner, count)
+        attempts = list(map(self._read, plans))
+        # The others have waited in vain for a node with no card, which is no failure of theirs.
+        blocked = [attempt for attempt in attempts if attempt.obstacle]
+        return [self._evidence(attempt, [check]) for attempt in blocked[:1] or attempts]
+
+    def _plan_with_cards(self, steps: Sequence[Step]) -> Plan:
+        """It first asks for driver and cards, in the same container."""
+        return Plan(self.manifest, self.image, [*device_steps(self.manifest.run.reader), *steps], self.reach.access)
+
+    def _attempts(self, steps: Sequence[Step], nodes: Sequence[str | None]) -> list[_Attempt]:
+        plan = self._plan_with_cards(steps)
+        # Only a job shows which node a cluster chooses.
+        is_needed = plan.steps or isinstance(self.runner, Cluster)
+        if self.reach.obstacle or not is_needed:
+            return [self._read(PlanResult(node=node)) for node in nodes]
+        return list(map(self._read, plan.run_on(self.runner, nodes)))
+
+    def _read(self, plan: PlanResult) -> _Attempt:
+        host = Host(name=plan.node or self.runner.name, runtime=self.reach.runtime)
+        reader = self.manifest.run.reader
+        if self.reach.obstacle:
+            return _Attempt(plan, host, Obstacle("not-run", self.reach.obstacle))
+        if plan.hold_up:
+            return _Attempt(plan, host, _held_up(plan.hold_up))
+        if not plan.container_started and (reader or host.runtime != self.runner.plain_runtime):
+            detail = f"no container starts with {host.runtime or 'the cards'}: {plan.trouble}"
+            return _Attempt(plan, host, Obstacle("not-run", detail, diagnose(self._errors, plan.trouble, "")))
+        if not reader:
+            return _Attempt(plan, host)
+        seen, obstacle = judge_devices(reader, device_results(plan), self._errors)
+        return _Attempt(plan, seen.model_copy(update={"name": host.name, "runtime": host.runtime}), obstacle)
+
+    @property
+    def _needs_card(self) -> bool:
+        return any(check.device for check in self.manifest.checks)
+
+    def _with_cardless_steps(self, attempts: list[_Attempt], checks: Sequence[CheckDefinition]) -> list[_Attempt]:
+        """With no cards, what needs none still runs; unless that is everything, and would pass for a full test."""
+        steps = [step for check in checks if not check.device for step in kinds.steps_for(check)]
+        if not (steps and self._needs_card):
+            return attempts
+        again = [index for index, attempt in enumerate(attempts) if _may_run_without_cards(attempt)]
+        nodes = [attempts[index].plan.node for index in again]
+        plans = Plan(self.manifest, self.image, steps, Access()).run_on(self.runner, nodes)
+        completed = list(attempts)
+        for index, plan in zip(again, plans, strict=True):
+            host = attempts[index].host.model_copy(update={"name": plan.node or attempts[index].host.name})
+            completed[index] = replace(attempts[index], plan=plan, host=host)
+        return completed
+
+    def _evidence(self, attempt: _Attempt, checks: Sequence[CheckDefinition]) -> Evidence:
+        plan, obstacle = attempt.plan, attempt.obstacle
+        logs = self.logs / slug(plan.node) if plan.node else self.logs
         results = []
         for check in checks:
-            if obstacle and (check.device or not cardless):
-                results.append(self._blocked(check, obstacle))
+            if obstacle and (check.device or not self._needs_card):
+                results.append(_record(check, _blocked(check, obstacle), obstacle.known, logs))
                 # One failure says it; the rest did not run.
                 obstacle = replace(obstacle, status="not-run")
+            elif plan.hold_up:
+                results.append(_record(check, _blocked(check, _held_up(plan.hold_up)), None, logs))
             else:
-                results.append(self._result(check, self._judge(check, plan, host, obstacle), plan))
-        return Evidence(manifest=self.manifest.id, time=now(), host=self._completed(host, results), checks=results)
+                results.append(self._result(check, self._judge(check, attempt), plan, logs))
+        host = self._completed(attempt.host, results)
+        return Evidence(manifest=self.manifest.id, time=now(), host=host, checks=results)
 
-    def _judge(self, check: CheckDefinition, plan: PlanResult, host: Host, obstacle: Obstacle | None) -> Judged:
+    def _judge(self, check: CheckDefinition, attempt: _Attempt) -> Judged:
         if check.testinfra is not None:
             if not self.allow_host_tests:
                 return Judged("not-run", "it runs code on this host", remedy="Pass --allow-host-tests to allow that.")
-            return run_testinfra(self.runner, self.manifest.image, check, Access() if obstacle else self.reach.access)
-        judged = kinds.judge(check, self.manifest.inventory, plan)
-        if judged.step and judged.step.kind == "NoDevice" and host.devices:
-            return replace(judged, status="failed", detail=f"{judged.detail}, though the host has a {host.devices[0]}")
+            access = Access() if attempt.obstacle else self.reach.access
+            return run_testinfra(self.runner, self.image, check, access, attempt.plan.node)
+        judged, cards = kinds.judge(check, self.manifest.inventory, attempt.plan), attempt.host.devices
+        if judged.step and judged.step.kind == "NoDevice" and cards:
+            return replace(judged, status="failed", detail=f"{judged.detail}, though the host has a {cards[0]}")
         return judged
 
-    def _blocked(self, check: CheckDefinition, obstacle: Obstacle) -> Result:
-        remedy = "Run `envbuild doctor --stack STACK`, or `envbuild test` on a host with a card."
-        judged = Judged(obstacle.status, obstacle.detail, StepResult(check.name, stdout=obstacle.output), None, remedy)
-        return self._record(check, judged, obstacle.known)
-
-    def _result(self, check: CheckDefinition, judged: Judged, plan: PlanResult) -> Result:
+    def _result(self, check: CheckDefinition, judged: Judged, plan: PlanResult, logs: Path) -> Result:
         known = None
         if judged.status != "passed" and not (check.pins or judged.remedy):
             known = diagnose(self._errors, judged.detail, judged.step.output if judged.step else "")
@@ -107,26 +160,7 @@ class Trial:
             judged = Judged("failed", detail, judged.step, remedy="Correct `entrypoint`, or make its file executable.")
         elif plan.passed_entrypoint and check.pins:
             judged = replace(judged, detail=f"{judged.detail}; checks ran past the entrypoint, which ignores arguments")
-        return self._record(check, judged, known)
-
-    def _record(self, check: CheckDefinition, judged: Judged, known: KnownError | None) -> Result:
-        output = judged.step.output if judged.step else ""
-        log = self.logs / f"{check.name}.log"
-        files.write_text(log, f"{output}\n{check.name} {judged.status}: {judged.detail}\n".lstrip())
-        if len(output) > _KEPT_OUTPUT:
-            output = f"{output[: _KEPT_OUTPUT // 2]}\n[...]\n{output[-_KEPT_OUTPUT // 2 :]}"
-        return Result(
-            name=check.name,
-            status=judged.status,
-            detail=judged.detail[:2000],
-            optional=check.optional,
-            cause=known and known.cause,
-            remedy=known.remedy if known else judged.remedy,
-            seconds=judged.step and judged.step.seconds,
-            data=judged.data or {},
-            log=str(log),
-            output="" if judged.status == "passed" else output,
-        )
+        return _record(check, judged, known, logs)
 
     def _completed(self, host: Host, results: Sequence[Result]) -> Host:
         """The framework names the card where the vendor's tool could not be read."""
@@ -135,3 +169,38 @@ class Trial:
         if host.devices or not card:
             return host
         return host.model_copy(update={"devices": [card], "model": model_of(reader, card) if reader else card})
+
+
+def _held_up(hold_up: HoldUp) -> Obstacle:
+    return Obstacle("not-run", hold_up.reason, remedy=hold_up.remedy)
+
+
+def _may_run_without_cards(attempt: _Attempt) -> bool:
+    if attempt.plan.hold_up:
+        return attempt.plan.hold_up.is_about_cards
+    return bool(attempt.obstacle) and not attempt.plan.steps
+
+
+def _blocked(check: CheckDefinition, obstacle: Obstacle) -> Judged:
+    step = StepResult(check.name, stdout=obstacle.output)
+    return Judged(obstacle.status, obstacle.detail, step, remedy=obstacle.remedy)
+
+
+def _record(check: CheckDefinition, judged: Judged, known: KnownError | None, logs: Path) -> Result:
+    output = judged.step.output if judged.step else ""
+    log = logs / f"{check.name}.log"
+    files.write_text(log, f"{output}\n{check.name} {judged.status}: {judged.detail}\n".lstrip())
+    if len(output) > _KEPT_OUTPUT:
+        output = f"{output[: _KEPT_OUTPUT // 2]}\n[...]\n{output[-_KEPT_OUTPUT // 2 :]}"
+    return Result(
+        name=check.name,
+        status=judged.status,
+        detail=judged.detail[:2000],
+        optional=check.optional,
+        cause=known and known.cause,
+        remedy=known.remedy if known else judged.remedy,
+        seconds=judged.step and judged.step.seconds,
+        data=judged.data or {},
+        log=str(log),
+        output="" if judged.status == "passed" else output,
+    )

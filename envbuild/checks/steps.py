@@ -1,4 +1,4 @@
-"""Runs a plan of steps in one container, under the probes' supervisor."""
+"""Runs a plan of steps in a container, under the probes' supervisor."""
 
 import json
 import re
@@ -12,9 +12,9 @@ from typing import Any
 from envbuild.files import unique
 from envbuild.foundation import survey
 from envbuild.foundation.survey import LAUNCHER
-from envbuild.runners.runner import WORK, Access, Container, Job, Runner, run_job
+from envbuild.model.manifest import Manifest
+from envbuild.runners.runner import INBOX, WORK, Access, Cluster, Container, HoldUp, Job, Outcome, Runner, run_jobs
 
-INBOX = f"{WORK}/inbox"
 # How long an entrypoint may take to hand over to its arguments.
 _ENTRYPOINT_PATIENCE = 30
 _SLACK = 30
@@ -49,6 +49,8 @@ class PlanResult:
     passed_entrypoint: bool = False
     # Set when the image starts only without its entrypoint.
     entrypoint_error: str = ""
+    node: str | None = None
+    hold_up: HoldUp | None = None
 
 
 @cache
@@ -56,58 +58,98 @@ def probe_files() -> dict[str, bytes]:
     return survey.probe_files(Path(__file__).parent / "probes")
 
 
-def run_steps(
-    runner: Runner,
-    image: str,
-    python: str,
-    steps: Sequence[Step],
-    access: Access,
-    *,
-    entrypoint: bool = False,
-    patience: float = 0,
-    on_result: Callable[[Container, StepResult], None] | None = None,
-) -> PlanResult:
-    """With `entrypoint`, through the image's own, unless that turns out to swallow its arguments.
+@dataclass(frozen=True)
+class Plan:
+    """The steps run through the image's entrypoint, unless that turns out to swallow its arguments."""
 
-    With `patience`, the container then waits that long for each further step to be put in its INBOX.
-    """
-    token = f"envbuild-{unique()}"
-    plan = json.dumps({"token": token, "steps": steps, "inbox": INBOX, "patience": patience}).encode()
-    unread = bytearray()
+    manifest: Manifest
+    # The runner's name for the image.
+    image: str
+    steps: Sequence[Step]
+    access: Access
+    # The container then waits this long for each further step to be put in its INBOX.
+    patience: float = 0
+    on_result: Callable[[Container, StepResult], None] | None = None
+    # Marks the supervisor's lines in the output.
+    token: str = field(default_factory=lambda: f"envbuild-{unique()}")
 
-    def on_output(container: Container, chunk: bytes) -> None:
-        unread.extend(chunk)
-        if on_result and b"\n" in chunk:
-            whole, _, unread[:] = unread.rpartition(b"\n")
-            for result in _results(whole.decode(errors="replace"), token):
-                on_result(container, result)
+    def run(self, runner: Runner, node: str | None = None) -> PlanResult:
+        return self.run_on(runner, [node])[0]
 
-    job = Job(
-        image,
-        [python, "-B", LAUNCHER, "supervisor", f"{WORK}/plan.json"],
-        timeout=_NO_END if patience else sum(step["timeout"] for step in steps) + _ENTRYPOINT_PATIENCE + _SLACK,
-        access=access,
-        files={**probe_files(), f"{WORK}/plan.json": plan},
-        through_entrypoint=entrypoint,
-        sign_of_life=(token, _ENTRYPOINT_PATIENCE) if entrypoint else None,
-        on_output=on_output if on_result else None,
-    )
-    outcome = run_job(runner, job)
-    passed_entrypoint = entrypoint and token not in outcome.output
-    never_began = outcome.exit_code is None or re.match(r"exec \S+: |.*exec user process caused", outcome.output)
-    entrypoint_error = outcome.output.strip()[-500:] if passed_entrypoint and never_began else ""
-    if passed_entrypoint:
-        outcome = run_job(runner, replace(job, through_entrypoint=False, sign_of_life=None))
-    lines = outcome.output.split("\n")
-    rest = "\n".join(line for line in lines if line.strip() and not line.startswith(token))[-4000:]
-    ending = "was stopped at its deadline" if outcome.timed_out else f"ended with status {outcome.exit_code}"
-    return PlanResult(
-        {result.name: result for result in _results(outcome.output, token) if result.name},
-        rest if outcome.exit_code is None else f"the container {ending}. {rest}".strip(),
-        container_started=outcome.exit_code is not None,
-        passed_entrypoint=passed_entrypoint,
-        entrypoint_error=entrypoint_error if outcome.exit_code is not None else "",
-    )
+    def run_on(self, runner: Runner, nodes: Sequence[str | None]) -> list[PlanResult]:
+        """Once on each node. With None, the runner chooses."""
+        job = self._job()
+        firsts = run_jobs(runner, [replace(job, node=node) for node in nodes])
+        again = [index for index, outcome in enumerate(firsts) if self._was_swallowed(outcome)]
+        past_entrypoint = [replace(_past_entrypoint(job), node=nodes[index]) for index in again]
+        seconds = dict(zip(again, run_jobs(runner, past_entrypoint), strict=True))
+        return [self._result(first, seconds.get(index)) for index, first in enumerate(firsts)]
+
+    def run_together(self, cluster: Cluster, count: int) -> list[PlanResult]:
+        job = self._job()
+        firsts = cluster.run_together(job, count)
+        if not any(map(self._was_swallowed, firsts)):
+            return list(map(self._result, firsts))
+        return list(map(self._result, firsts, cluster.run_together(_past_entrypoint(job), count)))
+
+    @property
+    def _has_entrypoint(self) -> bool:
+        return "Entrypoint" in self.manifest.config
+
+    def _was_swallowed(self, outcome: Outcome) -> bool:
+        return self._has_entrypoint and not outcome.hold_up and self.token not in outcome.output
+
+    def _job(self) -> Job:
+        plan = {"token": self.token, "steps": self.steps, "inbox": INBOX, "patience": self.patience}
+        seconds = sum(step["timeout"] for step in self.steps) + _ENTRYPOINT_PATIENCE + _SLACK
+        python = self.manifest.inventory.interpreter or "python3"
+        return Job(
+            self.image,
+            [python, "-B", LAUNCHER, "supervisor", f"{WORK}/plan.json"],
+            timeout=_NO_END if self.patience else seconds,
+            access=self.access,
+            files={**probe_files(), f"{WORK}/plan.json": json.dumps(plan).encode()},
+            through_entrypoint=self._has_entrypoint,
+            sign_of_life=(self.token, _ENTRYPOINT_PATIENCE) if self._has_entrypoint else None,
+            on_output=self._listener(self.on_result) if self.on_result else None,
+        )
+
+    def _listener(self, on_result: Callable[[Container, StepResult], None]) -> Callable[[Container, bytes], None]:
+        unread = bytearray()
+
+        def on_output(container: Container, chunk: bytes) -> None:
+            unread.extend(chunk)
+            if b"\n" in chunk:
+                whole, _, unread[:] = unread.rpartition(b"\n")
+                for result in _results(whole.decode(errors="replace"), self.token):
+                    on_result(container, result)
+
+        return on_output
+
+    def _result(self, first: Outcome, past_entrypoint: Outcome | None = None) -> PlanResult:
+        outcome = past_entrypoint or first
+        has_started = outcome.exit_code is not None
+        lines = outcome.output.split("\n")
+        rest = "\n".join(line for line in lines if line.strip() and not line.startswith(self.token))[-4000:]
+        ending = "was stopped at its deadline" if outcome.timed_out else f"ended with status {outcome.exit_code}"
+        is_entrypoint_broken = past_entrypoint and has_started and _never_began(first)
+        return PlanResult(
+            {result.name: result for result in _results(outcome.output, self.token) if result.name},
+            f"the container {ending}. {rest}".strip() if has_started else rest,
+            container_started=has_started,
+            passed_entrypoint=past_entrypoint is not None,
+            entrypoint_error=first.output.strip()[-500:] if is_entrypoint_broken else "",
+            node=outcome.node,
+            hold_up=outcome.hold_up,
+        )
+
+
+def _past_entrypoint(job: Job) -> Job:
+    return replace(job, through_entrypoint=False, sign_of_life=None)
+
+
+def _never_began(outcome: Outcome) -> bool:
+    return outcome.exit_code is None or bool(re.match(r"exec \S+: |.*exec user process caused", outcome.output))
 
 
 def _results(output: str, token: str) -> Iterator[StepResult]:

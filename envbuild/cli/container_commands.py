@@ -1,21 +1,23 @@
 """test, accept and run."""
 
-import os
-import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from envbuild.cli import views
 from envbuild.cli.app import Devices, HostTests, Json, Junit, Ref, Runtime, Timeout, app, console, example, open_session
 from envbuild.cli.output import Reply, Table
+from envbuild.cli.runner_options import ADDRESSES, Cards, Engine, PodTemplate, Resource, Selector, Wait, site_of
 from envbuild.errors import BadInput, Refused
 
 
 @app.command(
-    epilog=example("envbuild test train:prod --full", "envbuild test 3f2a9c --engine ssh://gpu1 --engine ssh://gpu2")
+    epilog=example(
+        "envbuild test train:prod --full",
+        "envbuild test 3f2a9c --engine ssh://gpu1 --engine ssh://gpu2",
+        "envbuild test 3f2a9c --engine kubernetes:///ml --each-node",
+    )
 )
 def test(
     ref: Ref,
@@ -23,9 +25,14 @@ def test(
     check: Annotated[list[str] | None, Option(metavar="NAME", help="Only this check.")] = None,
     runtime: Runtime = None,
     devices: Devices = "all",
-    engine: Annotated[
-        list[str] | None, Option(metavar="ENGINE", help="A URL or context; repeat it for a fleet.")
-    ] = None,
+    engine: Annotated[list[str] | None, Option(metavar="ENGINE", help=f"{ADDRESSES}. Repeat it for a fleet.")] = None,
+    each_node: Annotated[bool, Option("--each-node", help="Test every node of the cluster, in parallel.")] = False,
+    nodes: Annotated[int | None, Option(min=1, metavar="N", help="Run collectives across N of its nodes.")] = None,
+    resource: Resource = None,
+    cards: Cards = None,
+    selector: Selector = None,
+    pod_template: PodTemplate = None,
+    wait: Wait = None,
     node: Annotated[
         list[str] | None, Option(metavar="ENGINE", help="Repeat it to run collectives across engines.")
     ] = None,
@@ -36,56 +43,34 @@ def test(
     json: Json = False,
 ) -> Reply:
     """Run an environment's checks, and append the evidence."""
-    from envbuild.model.evidence import Result
-    from envbuild.runners.runner import DeviceRequest
-    from envbuild.workflows import refs, testing
-    from envbuild.workflows.outcome import overall_error
+    from envbuild.cli import hosts_report
+    from envbuild.runners.options import DeviceRequest
+    from envbuild.workflows import refs, testing, trials
 
     if engine and node:
         raise BadInput(
             "usage", "--engine and --node do not go together.", "--engine tests each host; --node joins them."
         )
+    if each_node and nodes:
+        raise BadInput("usage", "--each-node and --nodes do not go together.", "Run one after the other.")
+    options = trials.TestOptions(
+        DeviceRequest(runtime, devices),
+        full=full,
+        names=check or (),
+        timeout=timeout,
+        allow_host_tests=allow_host_tests,
+        nodes=node or (),
+        master_address=master_address,
+        site=site_of(resource, cards, selector, pod_template, wait),
+        each_node=each_node,
+        node_count=nodes or 0,
+    )
     session = open_session()
     manifest = refs.resolve(session, ref)
-    wish = DeviceRequest(runtime, devices)
-    options = testing.TestOptions(wish, full, check or (), timeout, allow_host_tests, node or (), master_address)
     hosts = testing.test_fleet(session, manifest, options, engine or ())
-    results = {
-        one.engine: one.evidence.checks
-        if one.evidence
-        else [Result(name="engine", status="not-run", detail=str(one.error))]
-        for one in hosts
-    }
     if junit:
-        from envbuild.cli.junit import write_junit
-
-        write_junit(junit, [(f"{manifest.cell} on {name}", checks) for name, checks in results.items()])
-    text: list[str | Table] = []
-    for name, checks in results.items():
-        text += [f"{manifest.label} on {name}", views.results_table(checks), *views.diagnoses(checks)]
-    described: list[dict[str, Any]] = [
-        (one.evidence.as_json() if one.evidence else {"checks": []})
-        | {"engine": one.engine, "ok": not one.error, "error": one.error and one.error.as_json()}
-        for one in hosts
-    ]
-    rows = [
-        (
-            one["engine"],
-            one.get("driver"),
-            ", ".join(one.get("devices", [])[:1]),
-            one.get("runtime"),
-            _standing(host.error),
-        )
-        for one, host in zip(described, hosts, strict=True)
-    ]
-    text.append(Table(("engine", "driver", "card", "runtime", "result"), rows))
-    flat = [result.as_json() | {"engine": name} for name, checks in results.items() for result in checks]
-    error = overall_error([(one.engine, one.error) for one in hosts], "hosts") if len(hosts) > 1 else hosts[0].error
-    return Reply({"manifest": manifest.id, "checks": flat, "hosts": described}, text, error)
-
-
-def _standing(error: Exception | None) -> str:
-    return "passed" if not error else "failed" if isinstance(error, Refused) else "not-run"
+        hosts_report.write(junit, manifest, hosts)
+    return hosts_report.reply(manifest, hosts, by_node=each_node)
 
 
 @app.command(epilog=example("envbuild accept train:prod sdk5.2-torch2.11-torch_musa2.11.0.post1 --max-slowdown 5"))
@@ -110,16 +95,23 @@ def accept(
     report: Annotated[Path | None, Option(metavar="FILE", help="Where to write the HTML sheet.")] = None,
     runtime: Runtime = None,
     devices: Devices = "all",
+    engine: Engine = None,
+    resource: Resource = None,
+    cards: Cards = None,
+    selector: Selector = None,
+    pod_template: PodTemplate = None,
+    wait: Wait = None,
     json: Json = False,
 ) -> Reply:
     """Compare an upgrade's speed and results with the environment in use."""
-    from envbuild.runners.runner import DeviceRequest
+    from envbuild.runners.options import DeviceRequest
     from envbuild.workflows import accept as workflow
     from envbuild.workflows.refs import resolve
 
     session = open_session()
     limits = (max_slowdown, loss_tolerance, rounds, steps, batch, workers, seed, precision, timeout, report)
-    options = workflow.AcceptOptions(DeviceRequest(runtime, devices), run, mount or (), *limits)
+    site = site_of(resource, cards, selector, pod_template, wait)
+    options = workflow.AcceptOptions(DeviceRequest(runtime, devices), run, mount or (), *limits, engine, site)
     result = workflow.accept(session, resolve(session, old), resolve(session, new), options)
     judgement = result.judgement
     heading = ("group", "samples/s", "slowdown (90% interval)", "device s", "data wait s", "nans", "output difference")
@@ -154,25 +146,33 @@ def _group_row(group: dict[str, Any]) -> list[object]:
 def run(
     ref: Ref,
     command: Annotated[list[str] | None, Argument(metavar="[-- CMD...]", help="Default: the image's own.")] = None,
-    print_only: Annotated[bool, Option("--print", help="Show the docker command instead.")] = False,
+    print_only: Annotated[bool, Option("--print", help="Show how to start it, instead.")] = False,
     volume: Annotated[list[str] | None, Option("--volume", "-v", metavar="SRC:DST", help="As for docker run.")] = None,
     env: Annotated[list[str] | None, Option("--env", "-e", metavar="NAME=VALUE", help="As for docker run.")] = None,
     network: Annotated[str | None, Option(metavar="NAME", help="As for docker run.")] = None,
     no_entrypoint: Annotated[bool, Option("--no-entrypoint", help="Skip an entrypoint that ignores CMD.")] = False,
     runtime: Runtime = None,
     devices: Devices = "all",
+    engine: Engine = None,
+    resource: Resource = None,
+    cards: Cards = None,
+    selector: Selector = None,
+    pod_template: PodTemplate = None,
+    wait: Wait = None,
 ) -> Reply:
     """Start an environment with its runtime, devices and options."""
-    from envbuild.runners.runner import DeviceRequest
+    from envbuild.runners.launch import RunRequest
+    from envbuild.runners.options import DeviceRequest
     from envbuild.workflows.refs import resolve
-    from envbuild.workflows.run import run_command
+    from envbuild.workflows.run import prepare
 
-    options = ["--interactive", *(["--tty"] if sys.stdin and sys.stdin.isatty() and sys.stdout.isatty() else [])]
-    options += [*(f"--volume={one}" for one in volume or ()), *(f"--env={one}" for one in env or ())]
-    options += [f"--network={network}"] * bool(network) + ["--entrypoint="] * no_entrypoint
+    has_terminal = bool(sys.stdin and sys.stdin.isatty() and sys.stdout.isatty())
+    request = RunRequest(command or (), volume or (), env or (), network, no_entrypoint, has_terminal)
     session = open_session()
-    words = run_command(session, resolve(session, ref), DeviceRequest(runtime, devices), options, command or ())
-    if not print_only:
-        console.close()
-        os.execvp(words[0], words)
-    return Reply(text=[shlex.join(words)])
+    manifest = resolve(session, ref)
+    runner = session.runner_named(engine, site_of(resource, cards, selector, pod_template, wait))
+    launch = prepare(session, runner, manifest, DeviceRequest(runtime, devices), request)
+    if print_only:
+        return Reply(text=[launch.text])
+    console.close()
+    sys.exit(launch.start())

@@ -24,7 +24,7 @@ def doctor(
     json: Json = False,
 ) -> Reply:
     """Check that this host is fit to build and to test."""
-    from envbuild.runners.runner import DeviceRequest
+    from envbuild.runners.options import DeviceRequest
     from envbuild.session import Session
     from envbuild.workflows import doctor as workflow
 

@@ -23,6 +23,7 @@ from envbuild.cli.app import (
     pairs,
 )
 from envbuild.cli.output import Reply, Table
+from envbuild.cli.runner_options import ADDRESSES, Cards, PodTemplate, Resource, Selector, Wait, site_of
 from envbuild.errors import BadInput
 
 if TYPE_CHECKING:
@@ -114,6 +115,14 @@ def render(
     only: Only = None,
     runtime: Runtime = None,
     devices: Devices = "all",
+    engine: Annotated[
+        str | None, Option("--engine", metavar="ENGINE", help=f"Where the checks run: {ADDRESSES}.")
+    ] = None,
+    resource: Resource = None,
+    cards: Cards = None,
+    selector: Selector = None,
+    pod_template: PodTemplate = None,
+    wait: Wait = None,
     no_test: Annotated[bool, Option("--no-test", help="Stop after building and recording.")] = False,
     no_build: Annotated[bool, Option("--no-build", help="Stop after writing the Dockerfiles.")] = False,
     push: Annotated[str | None, Option(metavar="REPOSITORY", help="Send each cell to this registry.")] = None,
@@ -140,8 +149,8 @@ def render(
         loaded, outcomes = write_drafts(matrix, only or (), _sources(sources), out, console)
     else:
         from envbuild.buildkit.build import BuildOptions
-        from envbuild.runners.runner import DeviceRequest
-        from envbuild.workflows import locking, testing
+        from envbuild.runners.options import DeviceRequest
+        from envbuild.workflows import locking, trials
         from envbuild.workflows import render as workflow
 
         locks = locking.LockOptions(
@@ -152,8 +161,11 @@ def render(
         if offline and online:
             hint = "Leave one out. Offline, a cache can be a folder (type=local), and `envbuild push` can follow later."
             raise BadInput("usage", f"{online[0]} needs the network, which --offline forbids.", hint)
-        tests = testing.TestOptions(DeviceRequest(runtime, devices), timeout=timeout, allow_host_tests=allow_host_tests)
-        options = workflow.RenderOptions(locks, out, None if no_build else builds, None if no_test else tests, push)
+        wish, site = DeviceRequest(runtime, devices), site_of(resource, cards, selector, pod_template, wait)
+        tests = trials.TestOptions(wish, timeout=timeout, allow_host_tests=allow_host_tests, site=site)
+        options = workflow.RenderOptions(
+            locks, out, None if no_build else builds, None if no_test else tests, push, engine
+        )
         loaded, outcomes = workflow.render(open_session(), matrix, options)
     if junit:
         from envbuild.cli.junit import write_junit

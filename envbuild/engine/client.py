@@ -52,7 +52,10 @@ class Engine:
         self._once = Once()
         self._progress = progress or Progress()
         self.env = dict(os.environ)
+        # What the docker CLI needs to find it, in this process's environment.
+        self.cli_options: list[str] = []
         if name:
+            self.cli_options = [f"--host={name}" if "://" in name else f"--context={name}"]
             self.env = {key: value for key, value in self.env.items() if key not in ("DOCKER_HOST", "DOCKER_CONTEXT")}
             self.env["DOCKER_HOST" if "://" in name else "DOCKER_CONTEXT"] = name
         self.endpoint = name or "the default Docker engine"

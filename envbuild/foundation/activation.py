@@ -9,7 +9,7 @@ from pathlib import Path
 from envbuild import files
 from envbuild.errors import Refused
 from envbuild.model.settings import StackSettings
-from envbuild.runners.runner import WORK, Access, Job, Runner
+from envbuild.runners.runner import WORK, Access, EngineRunner, Job
 
 SCRIPT = Path(__file__).parent / "probes" / "activate.sh"
 
@@ -35,7 +35,7 @@ def scripts_of(settings: StackSettings) -> dict[str, bool]:
     return dict.fromkeys(settings.activate_if_present, False) | dict.fromkeys(settings.activate, True)
 
 
-def activate(runner: Runner, image: str, scripts: Mapping[str, bool], log: Path) -> Activation:
+def activate(runner: EngineRunner, image: str, scripts: Mapping[str, bool], log: Path) -> Activation:
     """The scripts run in two containers, since only a comparison shows which values belong to one run."""
     arguments = [word for path, is_required in scripts.items() for word in ("must" if is_required else "may", path)]
     job = Job(image, ["/bin/sh", f"{WORK}/activate.sh", *arguments], _TIMEOUT, Access(), user="0")
@@ -55,7 +55,7 @@ def activate(runner: Runner, image: str, scripts: Mapping[str, bool], log: Path)
     return Activation(variables, left_out)
 
 
-def _changes(runner: Runner, job: Job, prelude: bytes, log: Path) -> dict[str, str]:
+def _changes(runner: EngineRunner, job: Job, prelude: bytes, log: Path) -> dict[str, str]:
     sent = {f"{WORK}/activate.sh": prelude + SCRIPT.read_bytes(), f"{WORK}/variables/before": b""}
     with runner.created(replace(job, files=sent)) as container:
         outcome = container.run()

@@ -13,7 +13,7 @@ from envbuild.model import versions
 from envbuild.model.manifest import Inventory
 from envbuild.model.names import package_name
 from envbuild.model.proving import Toolchain
-from envbuild.runners.runner import WORK, Access, Job, Runner, run_job
+from envbuild.runners.runner import WORK, Access, EngineRunner, Job, run_job
 from envbuild.stacks.readers import read_version
 
 PROBES = Path(__file__).parent / "probes"
@@ -74,7 +74,7 @@ def probe_files(*folders: Path) -> dict[str, bytes]:
     return package | {LAUNCHER: (PROBES / "launch.py").read_bytes()}
 
 
-def survey_text(runner: Runner, image: str, python: str | None = None) -> str:
+def survey_text(runner: EngineRunner, image: str, python: str | None = None) -> str:
     """Empty for an image with no shell."""
     named = [python] if python and python.startswith("/") else []
     command = ["/bin/sh", "-c", survey_script(), "sh", "pythons", *named]
@@ -87,7 +87,7 @@ def survey_text(runner: Runner, image: str, python: str | None = None) -> str:
     return outcome.output if outcome.exit_code == 0 else ""
 
 
-def _run_commands(runner: Runner, job: Job, commands: Sequence[str]) -> tuple[list[str], Any]:
+def _run_commands(runner: EngineRunner, job: Job, commands: Sequence[str]) -> tuple[list[str], Any]:
     """Each command's output, and the answer that a probe among them has left."""
     script = f'for step do /bin/sh -c "$step" < /dev/null; echo "{_END}"; done'
     with runner.created(replace(job, command=["/bin/sh", "-c", script, "sh", *commands])) as container:
@@ -105,7 +105,7 @@ def _run_commands(runner: Runner, job: Job, commands: Sequence[str]) -> tuple[li
 
 
 def ask(
-    runner: Runner,
+    runner: EngineRunner,
     image: str,
     python: str,
     probe: str,
@@ -141,7 +141,7 @@ def inventory_of(python: str, packages: Mapping[str, Any], survey_output: str) -
 
 
 def take_inventory(
-    runner: Runner,
+    runner: EngineRunner,
     image: str,
     python: str,
     toolchains: Sequence[Toolchain | None],
@@ -161,7 +161,12 @@ def take_inventory(
 
 
 def describe_python(
-    runner: Runner, image: str, python: str, env: Mapping[str, str], workdir: str | None, toolchain: Toolchain | None
+    runner: EngineRunner,
+    image: str,
+    python: str,
+    env: Mapping[str, str],
+    workdir: str | None,
+    toolchain: Toolchain | None,
 ) -> dict[str, Any]:
     answer, outputs = ask(
         runner, image, python, "interpreter:describe", env=env, workdir=workdir, commands=sdk_commands(toolchain)

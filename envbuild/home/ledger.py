@@ -177,8 +177,8 @@ class Ledger:
         self.db.query("INSERT OR IGNORE INTO origins VALUES (?, ?)", manifest_id, repository)
 
     def origins(self, manifest_id: str) -> list[str]:
-        """The repositories that the image is known to have been pushed to."""
-        return self.db.column("SELECT repository FROM origins WHERE manifest = ?", manifest_id)
+        """The repositories that the image is known to have been pushed to, the earliest first."""
+        return self.db.column("SELECT repository FROM origins WHERE manifest = ? ORDER BY rowid", manifest_id)
 
     def last_pushed(self, repository: str, count: int) -> list[Manifest]:
         clause = "WHERE id IN (SELECT manifest FROM origins WHERE repository = ?) ORDER BY created DESC"

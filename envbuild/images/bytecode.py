@@ -17,7 +17,7 @@ from envbuild.images.installed_wheel import InstalledWheel
 from envbuild.images.recipe import LAYOUT_VERSION
 from envbuild.images.wheel_layout import WheelLayout, raw_bytes
 from envbuild.model.document import digest_of
-from envbuild.runners.runner import WORK, Access, Container, Job, Runner
+from envbuild.runners.runner import WORK, Access, EngineContainer, EngineRunner, Job
 from envbuild.tarstream import FIXED_TIME
 
 _SCRIPT = Path(__file__).parent / "scripts/compile_batches.py"
@@ -53,7 +53,7 @@ def _key(wheel: InstalledWheel) -> str:
 class Compiler:
     """Shared by a command's cells. Each claims the wheels that no other has, and compiles those in one container."""
 
-    def __init__(self, runner: Runner, store: Store) -> None:
+    def __init__(self, runner: EngineRunner, store: Store) -> None:
         self._runner, self._store = runner, store
         self._claiming = threading.Lock()
         self._results: dict[str, Future[str]] = {}
@@ -134,7 +134,7 @@ def _job(wheel: InstalledWheel, foundation: str, batches: Sequence[Path]) -> Job
     return Job(foundation, command, _TIMEOUT, _ACCESS, sent, user="0")
 
 
-def _run(container: Container, batches: Sequence[Path]) -> None:
+def _run(container: EngineContainer, batches: Sequence[Path]) -> None:
     """Replaces the sources in each batch's file by their bytecode."""
     outcome = container.run()
     if outcome.exit_code != 0:

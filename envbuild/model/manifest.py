@@ -113,9 +113,14 @@ class Manifest(Document):
     def pins(self) -> Pins:
         return next((check.pins for check in self.checks if check.pins), Pins())
 
+    @property
+    def model(self) -> str | None:
+        """The model of card that it is for, if it is for one."""
+        return next((check.model for check in self.checks if check.model), None)
+
     def in_oldest_format(self) -> "Manifest":
         """With the first format that has all the fields that it uses."""
-        is_newer = self.pins.editable or self.pins.removed or self.built_from
+        is_newer = self.pins.editable or self.pins.removed or self.built_from or "runners" in self.run.compact()
         values = {name: getattr(self, name) for name in Manifest.model_fields}
         return Manifest(**values | {"format": 2 if is_newer else 1})
 

@@ -27,6 +27,18 @@ class DeviceReader(Written):
     models: dict[Pattern, Word] = Field({}, description="A card's name to the device axis's value")
 
 
+class KubernetesOptions(Written):
+    resource: Line | None = Field(None, description="The device plugin's name for a card, such as nvidia.com/gpu")
+    resource_by_model: dict[Word, Line] = Field({}, description="The same, for values of the device axis that differ")
+    runtime_class: Word | None = None
+
+
+class RunnerOptions(Written):
+    """What runners other than Docker call the cards. Sites differ, so flags override these."""
+
+    kubernetes: KubernetesOptions = Field(default_factory=KubernetesOptions)
+
+
 class RunOptions(Written):
     runtimes: Many[Word] = Field([], description="The first that the engine has is used")
     select: fields.Variable | None = Field(None, description="The variable that tells the runtime which cards")
@@ -36,6 +48,7 @@ class RunOptions(Written):
     exclusive: bool = Field(False, description="true: a card serves one container at a time")
     without_runtime: PlainDevices | None = None
     reader: DeviceReader | None = None
+    runners: RunnerOptions = Field(default_factory=RunnerOptions)
 
 
 class VersionReader(Written):

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from envbuild.errors import EnvbuildError, Refused, Unavailable
 from envbuild.model.evidence import Evidence
+from envbuild.model.image import Image
 from envbuild.model.manifest import Manifest
 from envbuild.model.names import ImageName, id_in_tag
 from envbuild.places.place import Place, copy
@@ -27,8 +28,8 @@ def sources(session: Session, manifest: Manifest) -> Iterator[Place]:
     """The nearest first."""
     yield session.images
     yield session.runner.place(manifest.image)
-    for origin in session.ledger.origins(manifest.id):
-        yield RegistryPlace(session.repository(ImageName.parse(origin)), manifest.tag, session.images)
+    for name in session.ledger.origins(manifest.id):
+        yield RegistryPlace(session.repository(ImageName.parse(name)), manifest.tag, session.images)
 
 
 def is_on_engine(session: Session, manifest: Manifest) -> bool:
@@ -48,16 +49,49 @@ def can_restore(session: Session, manifest: Manifest) -> bool:
     return not lacking or lacking.isdisjoint(session.runner.place(manifest.image).missing(manifest.content))
 
 
-def ensure_image(session: Session, manifest: Manifest, runner: Runner | None = None) -> None:
-    """Restores the image if it is gone. It is never rebuilt."""
-    place = (runner or session.runner).place(manifest.image)
-    try:
-        _copy(session, manifest, place, f"restoring {manifest.label}")
-    except (Refused, Unavailable) as error:
-        if error.code != "missing-image":
+def ensure_image(session: Session, manifest: Manifest, runner: Runner | None = None) -> str:
+    """Restores the image if it is gone, and returns the runner's name for it. It is never rebuilt."""
+    return (runner or session.runner).obtain(StoredImage(session, manifest))
+
+
+@dataclass(frozen=True)
+class StoredImage:
+    """A manifest's image, as a runner's `ImageSource`."""
+
+    session: Session
+    manifest: Manifest
+
+    @property
+    def name(self) -> str:
+        return self.manifest.image
+
+    @property
+    def content(self) -> Image:
+        return self.manifest.content
+
+    def copy_to(self, place: Place) -> None:
+        try:
+            _copy(self.session, self.manifest, place, f"restoring {self.manifest.label}")
+        except (Refused, Unavailable) as error:
+            if error.code == "missing-image":
+                error.message = f"The image of {self.manifest.label} is not on the engine. {error.message}"
             raise
-        error.message = f"The image of {manifest.label} is not on the engine. {error.message}"
-        raise
+
+    def pinned(self) -> ImageName:
+        manifest, repository = self.manifest, origin(self.session, self.manifest)
+        if not repository:
+            message = f"A cluster pulls its images from a registry, and {manifest.label} has not been pushed to one."
+            raise Unavailable("not-pushed", message, f"Run `envbuild push {manifest.id[:12]} REPOSITORY` first.")
+        image, trouble = published(repository, manifest)
+        if not image:
+            raise Refused("missing-image", f"{trouble}.", f"Run `envbuild push {manifest.id[:12]} {repository.name}`.")
+        return pinned_name(repository, image)
+
+
+def origin(session: Session, manifest: Manifest) -> Repository | None:
+    """The repository that the REF named, or else the last one that this home has pushed the image to."""
+    name = session.named_origins.get(manifest.id) or next(reversed(session.ledger.origins(manifest.id)), None)
+    return session.repository(ImageName.parse(name)) if name else None
 
 
 def keep_copy(session: Session, manifest: Manifest) -> None:
@@ -124,6 +158,7 @@ def push_image(session: Session, manifest: Manifest, repository: Repository) -> 
 
 def push_records(session: Session, manifest: Manifest, repository: Repository, evidence: Iterable[Evidence]) -> None:
     RemoteRecords(session, repository).publish(manifest, evidence)
+    session.named_origins[manifest.id] = str(repository.name)
     if str(repository.name) not in session.ledger.origins(manifest.id):
         session.ledger.add_origin(manifest.id, str(repository.name))
 
@@ -148,8 +183,8 @@ def _relatives(session: Session, manifest: Manifest, repository: Repository) -> 
 def _other_names(session: Session, manifest: Manifest) -> Iterable[ImageName]:
     """What the image and its base are called in registries."""
     base = manifest.annotations.base
-    for origin in session.ledger.origins(manifest.id):
-        yield ImageName.parse(origin).tagged(manifest.tag)
+    for name in session.ledger.origins(manifest.id):
+        yield ImageName.parse(name).tagged(manifest.tag)
     if base and base.digest:
         yield replace(ImageName.parse(base.image), digest=base.digest)
     # The engine also knows the names that they were pulled from or pushed to, such as a mirror's.

@@ -1,7 +1,7 @@
 """Docker as a runner: containers that never outlive the command. Files are copied in, so it may be remote."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import docker.types
 from envbuild import tarstream, tasks
 from envbuild.engine.client import Engine, EngineRefusal
 from envbuild.engine.endpoint import docker_program
-from envbuild.engine.owner import owner_label
+from envbuild.engine.owner import OWNER_LABEL, owner_label
 from envbuild.errors import EnvbuildError
 from envbuild.files import chunks, unique
 from envbuild.model.proving import RunOptions
@@ -19,7 +19,10 @@ from envbuild.places.engine import EnginePlace
 from envbuild.places.engine_images import EngineImages
 from envbuild.progress import timer
 from envbuild.runners.docker_devices import reach_devices
-from envbuild.runners.runner import Access, DeviceAccess, DeviceRequest, Job, Outcome
+from envbuild.runners.launch import CommandLine, RunRequest
+from envbuild.runners.options import DeviceRequest
+from envbuild.runners.runner import Access, DeviceAccess, ImageSource, Job, Outcome
+from envbuild.runners.running import CHANNEL_KEY, RunningContainer
 
 _MOST_OUTPUT = 32 << 20
 _KILLED = 137
@@ -115,6 +118,10 @@ class DockerRunner:
     def place(self, image: str) -> EnginePlace:
         return EnginePlace(self._images, image)
 
+    def obtain(self, image: ImageSource) -> str:
+        image.copy_to(self.place(image.name))
+        return image.name
+
     def device_access(self, image: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
         return reach_devices(self, self.engine, image, options, wish)
 
@@ -133,9 +140,32 @@ class DockerRunner:
         finally:
             container.remove()
 
-    def command_line(self, image: str, access: Access, options: Sequence[str], command: Sequence[str]) -> list[str]:
+    def launch(self, image: str, access: Access, request: RunRequest) -> CommandLine:
         docker_program()
-        return ["docker", "run", "--rm", "--pull=never", *_cli_options(access), *options, image, *command]
+        engine = self.engine.cli_options
+        options = [*_cli_options(access), *_requested_options(request)]
+        return CommandLine(["docker", *engine, "run", "--rm", "--pull=never", *options, image, *request.command])
+
+    def running(self) -> list[RunningContainer]:
+        with self.engine.talking():
+            listed = [one for one in self.engine.api.containers() if OWNER_LABEL not in (one["Labels"] or {})]
+        return [container for one in listed if (container := self._described(one["Id"]))]
+
+    def _described(self, container_id: str) -> RunningContainer | None:
+        """The list shows an image's id in place of a tag that has moved, so the container itself is asked."""
+        with self.engine.talking():
+            try:
+                found = self.engine.api.inspect_container(container_id)
+            except docker.errors.NotFound:
+                return None
+        image = self.engine.inspect(found["Image"])
+        return RunningContainer(
+            found["Name"].removeprefix("/"),
+            found["Config"]["Image"],
+            node=self.name,
+            content=image.content.id if image else None,
+            channel=(found["Config"]["Labels"] or {}).get(CHANNEL_KEY),
+        )
 
     def remove_orphans(self) -> None:
         self.engine.remove_orphans()
@@ -150,6 +180,19 @@ def _cli_options(access: Access) -> list[str]:
         *(f"--device={device}" for device in access.devices),
         *(f"--volume={mount}" for mount in access.mounts),
     ]
+
+
+def _requested_options(request: RunRequest) -> list[str]:
+    options = ["--interactive"]
+    if request.has_terminal:
+        options.append("--tty")
+    options += [f"--volume={volume}" for volume in request.volumes]
+    options += [f"--env={variable}" for variable in request.env]
+    if request.network:
+        options.append(f"--network={request.network}")
+    if request.no_entrypoint:
+        options.append("--entrypoint=")
+    return options
 
 
 def _create(engine: Engine, name: str, job: Job) -> None:

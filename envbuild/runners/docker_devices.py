@@ -1,13 +1,13 @@
 """Works out how a container on this engine reaches the cards."""
 
-import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
 
 from envbuild.engine.client import Engine
 from envbuild.model.proving import RunOptions
-from envbuild.runners.runner import Access, DeviceAccess, DeviceRequest, Job, Runner, run_job
+from envbuild.runners.options import DeviceRequest
+from envbuild.runners.runner import Access, DeviceAccess, Job, Runner, run_job
 
 
 def reach_devices(runner: Runner, engine: Engine, image: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
@@ -52,13 +52,8 @@ def missing_runtime(engine: Engine, options: RunOptions, wish: DeviceRequest) ->
 
 
 def _cards(options: RunOptions, wish: DeviceRequest, present: set[str]) -> list[str]:
-    if wish.devices != "all":
-        spans = [re.fullmatch(r"(\d{1,3})-(\d{1,3})", part) or part for part in wish.devices.split(",")]
-        return [
-            str(card)
-            for span in spans
-            for card in ([span] if isinstance(span, str) else range(int(span[1]), int(span[2]) + 1))
-        ]
+    if wish.chosen:
+        return wish.chosen
     numbers = (path.removeprefix(options.card_node or "") for path in present)
     return sorted(filter(str.isdigit, numbers), key=int)
 

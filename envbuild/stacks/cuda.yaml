@@ -48,6 +48,8 @@ run:
   env: {NVIDIA_DRIVER_CAPABILITIES: "compute,utility"}
   shm_size: 8g
   without_runtime: {gpus: true}
+  runners:
+    kubernetes: {resource: nvidia.com/gpu, runtime_class: nvidia}
   reader:
     run: ["nvidia-smi --query-gpu=driver_version,name --format=csv,noheader"]
     driver: ['^(\d+\.[\d.]+), ']

@@ -184,6 +184,8 @@ run:
   select: MTHREADS_VISIBLE_DEVICES
   env: {MTHREADS_DRIVER_CAPABILITIES: "compute,utility"}
   shm_size: 16g
+  runners:
+    kubernetes: {resource: mthreads.com/gpu, runtime_class: mthreads}
   reader:
     run: [mthreads-gmi -q --json, mthreads-gmi]
     driver: ['Driver Version"?\s*:\s*"?(\d[^\s"]*)']

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from envbuild import files, tasks
 from envbuild.checks.resident import Resident
 from envbuild.checks.runner import Trial
-from envbuild.checks.steps import Step
+from envbuild.checks.steps import Plan, Step
 from envbuild.errors import BadInput, Unavailable
 from envbuild.model.acceptance import Group, Judgement, Round, is_too_noisy, judge_upgrade
 from envbuild.model.document import now
@@ -20,14 +20,14 @@ from envbuild.model.evidence import Evidence, Host, Result, Status
 from envbuild.model.manifest import Manifest
 from envbuild.model.proving import Framework
 from envbuild.model.settings import ACCEPT_CHECK
-from envbuild.releases.copies import ensure_image
-from envbuild.runners.runner import DeviceRequest
+from envbuild.runners.options import DeviceRequest, Site
+from envbuild.runners.runner import Cluster, Runner
 from envbuild.session import Session
 from envbuild.stacks.readers import diagnose
-from envbuild.workflows import testing
 from envbuild.workflows.acceptance_sheet import Sheet, write_sheet
 from envbuild.workflows.records import held_by_releases
 from envbuild.workflows.release import difference
+from envbuild.workflows.trials import TestOptions, holding_cards, keep_evidence, open_trial
 
 _MOST_OUTPUT = 4 << 20
 # Rounds are slow where each has to start Python anew.
@@ -50,6 +50,8 @@ class AcceptOptions:
     precision: str = "float32"
     timeout: float = 1800
     report: Path | None = None
+    engine: str | None = None
+    site: Site = field(default_factory=Site)
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,14 @@ def accept(session: Session, old: Manifest, new: Manifest, options: AcceptOption
     groups = _groups(old, new, options)
     logs, seen = session.logs / ACCEPT_CHECK, session.ledger.evidence(new.id)
     with session.using_store():
-        trials = [_trial(session, manifest, options) for manifest in (old, new)]
-        with testing.holding_cards(session, [session.runner], new):
-            host = [_host(trial) for trial in trials][1]
-            _run_rounds(session, groups, trials, options, logs)
+        runner = session.runner_named(options.engine, options.site)
+        trials = [_trial(session, runner, manifest, options) for manifest in (old, new)]
+        with holding_cards(session, [runner], new):
+            first = _host(trials[0], None)
+            # Nodes differ in speed, so every round runs on the one that the cluster chose first.
+            node = first.name if isinstance(runner, Cluster) else None
+            host = _host(trials[1], node)
+            _run_rounds(session, groups, trials, node, options, logs)
     judgement = judge_upgrade(groups, options.max_slowdown, options.loss_tolerance)
     figures = [group.as_json(groups[0]) for group in groups]
     report = (options.report or Path(f"accept-{old.id[:12]}-{new.id[:12]}.html")).absolute()
@@ -80,7 +86,7 @@ def accept(session: Session, old: Manifest, new: Manifest, options: AcceptOption
         data={"old": old.id, "verdict": judgement.verdict, "run": options.run, "groups": figures},
         log=str(logs),
     )
-    session.ledger.add_evidence([Evidence(manifest=new.id, time=now(), host=host, checks=[result]).after(seen)])
+    keep_evidence(session, runner, new, [Evidence(manifest=new.id, time=now(), host=host, checks=[result]).after(seen)])
     channels = held_by_releases(session, 0).get(old.id) or ["CHANNEL"]
     undo = [f"envbuild rollback {channel} --to {old.id[:12]}" for channel in channels]
     write_sheet(report, Sheet(old, new, host, judgement, figures, difference(session, old, new), options.run, undo))
@@ -127,34 +133,37 @@ def _groups(old: Manifest, new: Manifest, options: AcceptOptions) -> list[Group]
     ]
 
 
-def _trial(session: Session, manifest: Manifest, options: AcceptOptions) -> Trial:
-    ensure_image(session, manifest)
-    trial = testing.open_trial(session, session.runner, manifest, testing.TestOptions(options.wish))
+def _trial(session: Session, runner: Runner, manifest: Manifest, options: AcceptOptions) -> Trial:
+    trial = open_trial(session, runner, manifest, TestOptions(options.wish))
     access = trial.reach.access
     # A loader's workers hand batches over in shared memory, of which Docker gives 64 MB.
     access = replace(access, mounts=[*access.mounts, *options.mounts], shm_size=access.shm_size or "2g")
     return replace(trial, reach=replace(trial.reach, access=access))
 
 
-def _host(trial: Trial) -> Host:
-    host, obstacle = trial.look_at_host()
+def _host(trial: Trial, node: str | None) -> Host:
+    host, obstacle = trial.look_at_host(node)
     if obstacle:
-        raise _no_device(obstacle.detail)
+        raise _no_device(obstacle.detail, obstacle.remedy)
     return host
 
 
-def _no_device(why: str) -> Unavailable:
-    return Unavailable("no-device", f"The workload cannot run here: {why}", "Run `envbuild doctor --stack STACK`.")
+def _no_device(why: str, remedy: str = "Run `envbuild doctor --stack STACK`.") -> Unavailable:
+    return Unavailable("no-device", f"The workload cannot run here: {why}", remedy)
 
 
-def _run_rounds(session: Session, groups: list[Group], trials: list[Trial], options: AcceptOptions, logs: Path) -> None:
+def _run_rounds(
+    session: Session, groups: list[Group], trials: list[Trial], node: str | None, options: AcceptOptions, logs: Path
+) -> None:
     """A machine's speed drifts within seconds, so rounds are short, and groups 1 and 2 run next to each other."""
-    exclusive = any(trial.manifest.run.exclusive for trial in trials)
+    # A scheduler gives a card to one job at a time, as some drivers do.
+    exclusive = any(trial.manifest.run.exclusive or trial.reach.access.cards for trial in trials)
     least = options.rounds or (_SLOW_ROUNDS if options.run or exclusive else _QUICK_ROUNDS)
     patience = 6 * options.timeout + 60
     # A process that ran other groups too would be warmer than the baseline's.
     sides = [trials[min(index, 1)] for index in range(len(groups))]
-    residents = [Resident(trial.runner, trial.manifest, trial.reach.access, patience) for trial in sides]
+    plans = [Plan(trial.manifest, trial.image, [], trial.reach.access, patience) for trial in sides]
+    residents = [Resident(trials[0].runner, plan, node) for plan in plans]
     try:
         for number in range(1, (options.rounds or 2 * least) + 1):
             # One early look only: each look is another chance for noise to decide.

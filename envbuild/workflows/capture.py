@@ -9,7 +9,7 @@ from envbuild.model.manifest import Annotations, Inventory, Manifest
 from envbuild.model.names import ImageName, package_name, slug
 from envbuild.model.stack import Stack
 from envbuild.session import Session
-from envbuild.stacks import load_stack, shipped_names
+from envbuild.stacks import load_stack, run_options, shipped_names
 
 _CELL = "captured"
 
@@ -38,7 +38,7 @@ def capture(session: Session, reference: str, stack_name: str | None = None, pyt
             cell=slug(name.tag or _CELL),
             **image.content.as_json(),
             inventory=inventory,
-            run=stack.run,
+            run=run_options.to_record(stack),
             checks=definitions.for_captured(stack, inventory),
             annotations=Annotations(
                 created=now(),
@@ -49,7 +49,7 @@ def capture(session: Session, reference: str, stack_name: str | None = None, pyt
                 size=image.size,
                 errors=stack.errors,
             ),
-        )
+        ).in_oldest_format()
         engine.tag(image.id, manifest.image)
         return session.ledger.add_manifest(manifest, latest=True)
 

@@ -17,7 +17,7 @@ from envbuild.model.finding import Finding
 from envbuild.model.stack import Stack
 from envbuild.releases import copies
 from envbuild.runners.docker_devices import choose_runtime, missing_runtime
-from envbuild.runners.runner import DeviceRequest
+from envbuild.runners.options import DeviceRequest
 from envbuild.session import Session
 from envbuild.stacks import load_stack
 from envbuild.workflows.host import ask_container, ask_host

@@ -14,7 +14,7 @@ from envbuild.model.evidence import Host
 from envbuild.model.manifest import Manifest
 from envbuild.model.stack import Stack
 from envbuild.releases.copies import is_on_engine
-from envbuild.runners.runner import DeviceRequest
+from envbuild.runners.options import DeviceRequest
 from envbuild.session import Session
 from envbuild.stacks import load_stack, shipped_names
 
@@ -43,7 +43,7 @@ def ask_container(
     for manifest in manifests:
         if manifest.run.reader and manifest.inventory.interpreter and is_on_engine(session, manifest):
             reach = runner.device_access(manifest.image, manifest.run, wish)
-            return Trial(runner, manifest, reach, session.logs).look_at_host()
+            return Trial(runner, manifest, manifest.image, reach, session.logs).look_at_host()
     return None
 
 
@@ -72,6 +72,6 @@ def driver_warnings(manifest: Manifest, host: Host) -> Iterator[str]:
         yield f"{host.name} has driver {host.driver}; the SDK of {manifest.cell} was released with {paired}."
     if host.driver and least and versions.matches(host.driver, f"<{least}"):
         yield f"{host.name} has driver {host.driver}; the SDK of {manifest.cell} needs {least} or later."
-    model = next((check.model for check in manifest.checks if check.model), None)
+    model = manifest.model
     if model and host.model and model.lower() != host.model.lower():
         yield f"{manifest.cell} is for the {model}, but {host.name} has a {host.model}: promote will not count it."

@@ -26,6 +26,7 @@ def with_evidence(session: Session, ref: str) -> Manifest:
     """If the REF is in a registry, the evidence there is brought into this home."""
     manifest = look_up(session, ref)
     if name := in_registry(ref, manifest):
+        session.named_origins[manifest.id] = name.repository
         fetch_evidence(session, session.repository(name), manifest)
     elif ref == manifest.image and manifest.name in session.ledger.origins(manifest.id):
         # The image's own name is also its pushed tag. On this engine it has to work with the registry down.

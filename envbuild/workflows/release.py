@@ -217,7 +217,7 @@ def _target(session: Session, manifests: list[Manifest], request: Request) -> ga
     """Any of the manifests' images will do for asking the host."""
     if request.driver or not manifests[0].run.reader:
         return gate.Target(request.driver, is_series=True)
-    from envbuild.runners.runner import DeviceRequest
+    from envbuild.runners.options import DeviceRequest
     from envbuild.workflows.host import current_driver
 
     return gate.Target(current_driver(session, manifests, DeviceRequest(request.runtime, request.devices)))

@@ -10,14 +10,16 @@ from pathlib import Path
 from envbuild import files, locks
 from envbuild.buildkit.build import BuildOptions
 from envbuild.checks.pins import judge_pins
-from envbuild.errors import Refused, Unavailable
+from envbuild.errors import BadInput, Refused, Unavailable
 from envbuild.matrix.load import LoadedMatrix, load_matrix
 from envbuild.model.document import now
 from envbuild.model.evidence import Evidence, Host
 from envbuild.model.manifest import Manifest
 from envbuild.places.blobs import Blob
 from envbuild.places.repository import Repository
-from envbuild.runners.runner import DeviceRequest
+from envbuild.runners.kinds import kind_of
+from envbuild.runners.options import DeviceRequest
+from envbuild.runners.runner import Runner
 from envbuild.session import Session
 from envbuild.workflows import testing
 from envbuild.workflows.locking import Locker, LockOptions
@@ -25,6 +27,7 @@ from envbuild.workflows.outcome import CellOutcome, checks_error, outcomes_for
 from envbuild.workflows.push import open_repository, push_manifest
 from envbuild.workflows.render_folder import RenderFolder
 from envbuild.workflows.render_images import RenderImages
+from envbuild.workflows.trials import TestOptions
 
 # A cell's build spends most of its time waiting: for the engine, or for a layer that another cell is writing.
 _BUILDS_AT_ONCE = 8
@@ -35,8 +38,10 @@ class RenderOptions:
     lock: LockOptions = field(default_factory=LockOptions)
     out: Path = Path("build")
     build: BuildOptions | None = field(default_factory=BuildOptions)
-    test: testing.TestOptions | None = field(default_factory=testing.TestOptions)
+    test: TestOptions | None = field(default_factory=TestOptions)
     push: str | None = None
+    # Where the checks run. None: on the engine that builds.
+    engine: str | None = None
 
 
 def render(session: Session, path: Path, options: RenderOptions) -> tuple[LoadedMatrix, list[CellOutcome]]:
@@ -55,11 +60,15 @@ def render(session: Session, path: Path, options: RenderOptions) -> tuple[Loaded
             folder.finish(outcomes)
             if not options.build:
                 return matrix, outcomes
-            images = RenderImages(session, folder, options.build, None if options.test else repository)
+            is_checked_here = options.test and not options.engine
+            images = RenderImages(session, folder, options.build, None if is_checked_here else repository)
             locker.for_each(_one_of_each_foundation_first(outcomes), images.build, _BUILDS_AT_ONCE)
 
         built = [outcome for outcome in outcomes if outcome.is_going]
-        locker.for_each(built, partial(_prove, locker, options.test))
+        if repository and options.engine:
+            # A cluster pulls the images that it checks.
+            locker.for_each(built, partial(_push, session, repository), _BUILDS_AT_ONCE)
+        locker.for_each(built, partial(_prove, locker, options))
         if repository:
             # Also after a failed check: other machines must see that evidence too.
             locker.for_all(built, partial(_push, session, repository), _BUILDS_AT_ONCE)
@@ -81,14 +90,18 @@ def _look_ahead(
         if outcome.is_going and outcome.cell.verdict == "unverified":
             session.progress.warn(f"{outcome.cell.name} is unverified. {outcome.cell.reasons[0].text}")
     if options.build and options.test:
-        _warn_of_missing_device(session, matrix, options.test.wish)
+        runner = session.runner_named(options.engine, options.test.site)
+        if kind_of(options.engine).pulls_images and not repository:
+            message = f"{runner.name} pulls its images from a registry, so the checks need --push."
+            raise BadInput("usage", message, "Add --push REPOSITORY.")
+        _warn_of_missing_device(session, runner, matrix, options.test.wish)
     files.mark_as_output(matrix.folder_in(options.out))
 
 
-def _warn_of_missing_device(session: Session, matrix: LoadedMatrix, wish: DeviceRequest) -> None:
+def _warn_of_missing_device(session: Session, runner: Runner, matrix: LoadedMatrix, wish: DeviceRequest) -> None:
     run = matrix.stack.run
-    if session.engine.is_local or not run.card_node:
-        reach = session.runner.device_access("", run, wish)
+    if runner.is_local or not run.card_node:
+        reach = runner.device_access("", run, wish)
         if reach.obstacle:
             session.progress.warn(
                 f"No device: {reach.obstacle}. Images are built and recorded; their checks cannot run."
@@ -107,14 +120,15 @@ def _one_of_each_foundation_first(outcomes: Sequence[CellOutcome]) -> list[CellO
     return sorted(outcomes, key=turn)
 
 
-def _prove(locker: Locker, options: testing.TestOptions | None, outcome: CellOutcome) -> None:
+def _prove(locker: Locker, options: RenderOptions, outcome: CellOutcome) -> None:
     session, manifest = locker.session, outcome.manifest
     assert manifest
-    if not options:
+    if not options.test:
         _compare_with_lock(locker, outcome, manifest)
         return
-    earlier = testing.passed_here(session, manifest, options)
-    outcome.checks = earlier or testing.run_checks(session, manifest, options).checks
+    runner = session.runner_named(options.engine, options.test.site)
+    earlier = testing.passed_here(session, manifest, options.test, runner)
+    outcome.checks = earlier or testing.run_checks(session, manifest, options.test, runner).checks
     outcome.error = checks_error(outcome.checks)
     if any(result.status == "failed" for result in outcome.checks):
         outcome.status = "failed"

@@ -1,26 +1,25 @@
-"""run: the command that starts an environment with its runtime, devices and options."""
+"""run: starts an environment with its runtime, devices and options."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from envbuild.errors import Unavailable
 from envbuild.model.manifest import Manifest
-from envbuild.releases.copies import ensure_image
-from envbuild.runners.runner import DeviceRequest
+from envbuild.runners.launch import Launch, RunRequest
+from envbuild.runners.options import DeviceRequest
+from envbuild.runners.runner import Runner
 from envbuild.session import Session
+from envbuild.workflows.trials import TestOptions, open_trial
 
 
-def run_command(
-    session: Session, manifest: Manifest, wish: DeviceRequest, options: Sequence[str], command: Sequence[str]
-) -> list[str]:
-    """`options` go to `docker run` as they are."""
+def prepare(session: Session, runner: Runner, manifest: Manifest, wish: DeviceRequest, request: RunRequest) -> Launch:
     with session.using_store():
-        ensure_image(session, manifest)
-    reach = session.runner.device_access(manifest.image, manifest.run, wish)
-    if reach.obstacle and wish.runtime != session.runner.plain_runtime:
-        hint = "Run `envbuild doctor --stack STACK`. To start it with no card, give --runtime runc."
-        raise Unavailable("no-runtime", f"{manifest.label} cannot start: {reach.obstacle}.", hint)
-    if reach.notice:
-        session.progress.warn(reach.notice)
-    access = replace(reach.access, runtime=reach.access.runtime or wish.runtime)
-    return session.runner.command_line(manifest.image, access, options, command)
+        trial = open_trial(session, runner, manifest, TestOptions(wish))
+    access, obstacle = trial.reach.access, trial.reach.obstacle
+    if obstacle and wish.runtime and wish.runtime == runner.plain_runtime:
+        access = replace(access, runtime=wish.runtime)
+    elif obstacle:
+        hint = "Run `envbuild doctor --stack STACK`."
+        if runner.plain_runtime:
+            hint += f" To start it with no card, give --runtime {runner.plain_runtime}."
+        raise Unavailable("no-runtime", f"{manifest.label} cannot start: {obstacle}.", hint)
+    return runner.launch(trial.image, access, request)

@@ -11,7 +11,7 @@ from envbuild.model.manifest import Annotations, CheckDefinition, Inventory, Man
 from envbuild.model.proving import RunOptions
 from envbuild.progress import Progress
 from envbuild.session import Session
-from envbuild.stacks import load_stack
+from envbuild.stacks import load_stack, run_options
 
 
 def session_in(home):
@@ -33,7 +33,7 @@ def add_environment(
         cell=name,
         **image.as_json(),
         inventory=Inventory(),
-        run=load_stack(stack).run if stack else RunOptions(),
+        run=run_options.to_record(load_stack(stack)) if stack else RunOptions(),
         checks=[CheckDefinition(name=check, timeout=1) for check in checks],
         annotations=Annotations(created=now(), envbuild="test", stack=stack),
     )

@@ -27,9 +27,11 @@ def check_collectives(given: dict[str, Any]) -> dict[str, Any]:
     ranks = device.count if device.is_card else 2 if nodes == 1 else 1
     if ranks * nodes < 2:
         raise TooFewDevices(f"it needs 2 cards, and there are {device.count}")
-    address = given.get("address", "127.0.0.1")
+    # On a cluster, these two are known only once the scheduler has placed the job.
+    address = given.get("address", os.environ.get("ENVBUILD_FIRST_NODE_ADDRESS", "127.0.0.1"))
+    node = given.get("node", os.environ.get("ENVBUILD_NODE_RANK", "0"))
     command = [sys.executable, "-m", "torch.distributed.run", f"--nnodes={nodes}", f"--nproc_per_node={ranks}"]
-    command += [f"--node_rank={given.get('node', 0)}", f"--master_addr={address}"]
+    command += [f"--node_rank={node}", f"--master_addr={address}"]
     command += [f"--master_port={given.get('port', 29500)}", LAUNCHER, "torch_collectives", json.dumps(given)]
     # With no network, the container's name resolves to nothing.
     loopback = {f"{name.upper()}_SOCKET_IFNAME": "lo" for name in ("gloo", given["backend"])}

@@ -19,7 +19,7 @@ from envbuild.model.fields import is_package_file
 from envbuild.model.lock import LockedDeb
 from envbuild.progress import Progress
 from envbuild.resources import ca_bundle
-from envbuild.runners.runner import WORK, Access, Job, Runner
+from envbuild.runners.runner import WORK, Access, EngineRunner, Job
 
 MANAGERS: dict[str, PackageManager] = {"apt": Apt(), "dnf": Dnf()}
 
@@ -50,7 +50,7 @@ def lacking(manager: PackageManager, wanted: Sequence[str], installed: Mapping[s
 @dataclass(frozen=True)
 class SystemLocker:
     manager: PackageManager
-    runner: Runner
+    runner: EngineRunner
     base: str
     spec: Spec
     downloader: Downloader
