@@ -9,7 +9,9 @@ from tests.rig import packages, vendors
 from tests.rig.engine import BASE, CACHE, SMALL, PrivateEngine
 from tests.rig.fronts import FRONTS
 from tests.rig.project import Project
+from tests.rig.pushed import PushedEnvironment
 from tests.rig.servers import Registry
+from tests.rig.sites import DockerSite
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -85,11 +87,23 @@ def real(_engine, tmp_path_factory):
     shutil.rmtree(folder, ignore_errors=True)
 
 
+@pytest.fixture(scope="session")
+def pushed(_engine, real):
+    """The MUSA environment with real torch, built once and pushed to a registry that stays up."""
+    with Registry(real["folder"] / "registry") as running:
+        yield PushedEnvironment(Project(real["folder"] / "pushed", _engine, "pushed"), real, running)
+
+
 @pytest.fixture(params=["to-containerd", "from-containerd"])
 def machines(request, new_project, engine, engine26):
     """Two engines with different image stores, each with a home of its own. The first builds."""
     first, second = (engine, engine26) if request.param == "to-containerd" else (engine26.with_base(SMALL), engine)
     return new_project(first, "builder"), new_project(second, "other")
+
+
+@pytest.fixture
+def docker_site(engine):
+    return DockerSite(engine)
 
 
 @pytest.fixture(params=FRONTS)

@@ -1,10 +1,11 @@
-"""One suite that every kind of runner passes."""
+"""What a build needs of each kind of engine."""
 
 import pytest
 
 from envbuild.model.proving import RunOptions
 from envbuild.progress import Progress
-from envbuild.runners.runner import WORK, Access, DeviceRequest, Job, run_job
+from envbuild.runners.options import DeviceRequest
+from envbuild.runners.runner import WORK, Access, Job, run_job
 from envbuild.session import Session
 from tests.rig.engine import SMALL
 

@@ -8,11 +8,12 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import tarfile
 import tempfile
 import time
 from pathlib import Path
+
+from tests.rig.cards import HostWithCards
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "envbuild"
 BASE = "rig/base:1"
@@ -41,7 +42,7 @@ def wait_until(condition, what, seconds=60):
         time.sleep(0.05)
 
 
-class PrivateEngine:
+class PrivateEngine(HostWithCards):
     """The machine's dockerd, or with `containerd_store`, Docker 26 with the containerd image store."""
 
     def __init__(self, *, containerd_store=False, runtimes=RUNTIMES, hostname=None, **settings):
@@ -74,16 +75,11 @@ class PrivateEngine:
             "containerd-namespace": self.folder.name.replace("_", "x"),
             "containerd-plugins-namespace": "eb-plugins",
         }
-        settings["runtimes"] = {name: {"path": self._runtime(name, variable)} for name, variable in runtimes.items()}
+        settings["runtimes"] = {
+            name: {"path": self.runtime_program(name, variable)} for name, variable in runtimes.items()
+        }
         (self.folder / "daemon.json").write_text(json.dumps(settings))
         self.start()
-
-    def _runtime(self, name, variable):
-        wrapper = self.folder / f"runtime-{name}"
-        script = Path(__file__).with_name("runtime.py")
-        wrapper.write_text(f'#!/bin/sh\nexec {sys.executable} -SI {script} {self.folder} {variable} "$@"\n')
-        wrapper.chmod(0o755)
-        return str(wrapper)
 
     def start(self):
         command = [shutil.which("dockerd", path=self._path), "--config-file", self.folder / "daemon.json"]
@@ -198,18 +194,3 @@ class PrivateEngine:
         """A rendered cell, with neither envbuild nor the cache."""
         self.docker("build", "--no-cache", "--network=none", "-t", tag, "-f", cell["dockerfile"], cell["context"])
         return tag
-
-    def plug_in(self, tools, *, name="MTT S5000", count=1, fault="", refuses_all=False, always=False):
-        """What the vendor runtimes add from now on. `tools` maps a path in the container to a file's text."""
-        mounts = {}
-        for index, (target, text) in enumerate(tools.items()):
-            tool = self.folder / f"tool-{index}"
-            tool.write_text(text)
-            tool.chmod(0o755)
-            mounts[target] = str(tool)
-        env = {"RIG_CARDS": count, "RIG_CARD": name, "RIG_FAULT": fault}
-        card = {"mounts": mounts, "env": env, "refuses_all": refuses_all, "always": always}
-        (self.folder / "card.json").write_text(json.dumps(card))
-
-    def unplug(self):
-        (self.folder / "card.json").unlink(missing_ok=True)

@@ -1,0 +1,108 @@
+"""The commands, as a user gives them, on every kind of runner: a machine with no Docker, and an image in a registry."""
+
+import signal
+
+import pytest
+
+from tests.rig.engine import wait_until
+from tests.rig.project import Project, check, statuses
+from tests.rig.vendors import plug_in_musa
+
+# Each has a fixture KIND_site.
+KINDS = [
+    "docker",
+]
+STOCK = dict.fromkeys(["pins", "toolchain", "import", "matmul", "train-step"], "passed")
+WORKLOAD = """python -c 'import json, os; assert os.environ["RIG_CARDS"]
+print(json.dumps({"samples": 100, "seconds": 1, "loss": 1.0}))'"""
+
+
+@pytest.fixture(params=KINDS)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def site(kind, request):
+    site = request.getfixturevalue(f"{kind}_site")
+    plug_in_musa(site)
+    yield site
+    site.unplug()
+    assert site.leftovers() == [], "a job outlived its command"
+
+
+@pytest.fixture
+def user(kind, site, real):
+    """One home for each kind, so that the image is brought over once."""
+    project = Project(real["folder"] / f"user-of-{kind}")
+    project.env |= site.env
+    return project
+
+
+def test_a_sound_image_passes(user, site, pushed):
+    reply = user("test", pushed.ref, "--engine", site.address)
+    assert statuses(reply) == STOCK
+    assert check(reply, "matmul")["detail"].endswith(" on musa:0")
+    (host,) = reply["hosts"]
+    assert (host["driver"], host["devices"], host["result"]) == ("3.3.5-server", ["MTT S5000"], "passed")
+    assert user("show", pushed.ref)["evidence"][-1]["host"] == host["host"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "failing", "said"),
+    [
+        ("wrong-product", "matmul", "relative error 5.0e-02"),
+        ("nan-gradients", "train-step", "gradients hold NaN"),
+        ("crash", "matmul", "killed by signal 6"),
+    ],
+)
+def test_each_fault_fails_its_own_check(user, site, pushed, fault, failing, said):
+    plug_in_musa(site, fault=fault)
+    reply = user("test", pushed.ref, "--engine", site.address, code=1)
+    assert statuses(reply) == STOCK | {failing: "failed"}
+    assert said in check(reply, failing)["detail"]
+
+
+def test_a_failed_import_is_diagnosed(user, site, pushed):
+    plug_in_musa(site, fault="load:libmusa.so.1.0: undefined symbol: PVRSRVGetDevInfo")
+    result = check(user("test", pushed.ref, "--engine", site.address, "--check=import", code=1), "import")
+    assert "does not fit the host's driver" in result["cause"]
+
+
+@pytest.fixture(scope="module")
+def hanging(pushed):
+    checks = [{"name": "hang", "run": "sleep 600", "timeout": 2}, {"name": "next", "run": "echo ok"}]
+    return pushed.variant(checks=checks)
+
+
+def test_a_hang_is_ended_and_the_next_check_still_runs(user, site, hanging):
+    reply = user("test", hanging, "--engine", site.address, "--check=hang", "--check=next", code=1)
+    assert statuses(reply) == {"hang": "failed", "next": "passed"}
+    assert "within 2 s" in check(reply, "hang")["detail"]
+
+
+def test_ctrl_c_leaves_nothing_behind(user, site, hanging):
+    process = user.start("test", hanging, "--engine", site.address, "--check=hang", "--timeout=600")
+    wait_until(site.running, "the check to start", 600)
+    process.send_signal(signal.SIGINT)
+    process.communicate(timeout=60)
+    assert process.returncode == 130
+    wait_until(lambda: not site.leftovers(), "the job to go")
+
+
+def test_with_no_card_the_checks_that_need_one_are_not_run(user, site, pushed):
+    site.unplug()
+    reply = user("test", pushed.ref, "--engine", site.address, code=3)
+    assert statuses(reply) == STOCK | dict.fromkeys(["import", "matmul", "train-step"], "not-run")
+
+
+def test_run_gives_the_command_its_card_its_words_and_its_exit_code(user, site, pushed):
+    words = "a 'b' $(HOME) $$c `d`"
+    script = 'mthreads-gmi | grep -c S5000; echo "$WORD"; echo "$0"; exit 7'
+    arguments = ["run", pushed.ref, "--engine", site.address, "-e", f"WORD={words}", "--network=none"]
+    assert user.text(*arguments, "--", "sh", "-c", script, words, code=7).splitlines() == ["1", words, words]
+
+
+def test_accept_compares_two_environments(user, site, pushed, hanging):
+    reply = user("accept", pushed.ref, hanging, "--engine", site.address, "--run", WORKLOAD, "--rounds=3")
+    assert reply["verdict"] == "accepted"
