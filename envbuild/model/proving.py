@@ -33,10 +33,15 @@ class KubernetesOptions(Written):
     runtime_class: Word | None = None
 
 
+class PodmanOptions(Written):
+    cdi_kind: Line | None = Field(None, description="The cards' kind in the host's CDI files, such as nvidia.com/gpu")
+
+
 class RunnerOptions(Written):
     """What runners other than Docker call the cards. Sites differ, so flags override these."""
 
     kubernetes: KubernetesOptions = Field(default_factory=KubernetesOptions)
+    podman: PodmanOptions = Field(default_factory=PodmanOptions)
 
 
 class RunOptions(Written):

@@ -19,9 +19,10 @@ from envbuild.places.engine import EnginePlace
 from envbuild.places.engine_images import EngineImages
 from envbuild.progress import timer
 from envbuild.runners.docker_devices import reach_devices
+from envbuild.runners.kinds import RunnerContext
 from envbuild.runners.launch import CommandLine, RunRequest
 from envbuild.runners.options import DeviceRequest
-from envbuild.runners.runner import Access, DeviceAccess, ImageSource, Job, Outcome
+from envbuild.runners.runner import Access, DeviceAccess, ImageSource, Job, Outcome, Runner
 from envbuild.runners.running import CHANNEL_KEY, RunningContainer
 
 _MOST_OUTPUT = 32 << 20
@@ -169,6 +170,10 @@ class DockerRunner:
 
     def remove_orphans(self) -> None:
         self.engine.remove_orphans()
+
+
+def open_runner(context: RunnerContext) -> Runner:
+    return context.engine_runner()
 
 
 def _cli_options(access: Access) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 from envbuild.errors import BadInput
@@ -28,19 +29,22 @@ class RunnerContext:
 @dataclass(frozen=True)
 class Kind:
     title: str
-    open: Callable[[RunnerContext], Runner]
+    # In this package. It has `open_runner(context)`.
+    module: str
     # Those of `Site` that it takes.
     flags: Collection[str] = ()
     # True if an image reaches it only through a registry.
     pulls_images: bool = False
 
 
-def _docker(context: RunnerContext) -> Runner:
-    return context.engine_runner()
-
-
-_DOCKER = Kind("Docker", _docker)
-KINDS: dict[str, Kind] = {}
+_DOCKER = Kind("Docker", "docker")
+_CLUSTER_FLAGS = ("--resource", "--cards", "--selector", "--wait")
+KINDS = {
+    "kubernetes": Kind("Kubernetes", "kubernetes.runner", (*_CLUSTER_FLAGS, "--pod-template"), pulls_images=True),
+    "slurm": Kind("Slurm", "slurm.runner", _CLUSTER_FLAGS),
+    "apptainer": Kind("Apptainer", "apptainer.runner"),
+    "podman": Kind("Podman", "podman", ("--resource",)),
+}
 _DOCKER_SCHEMES = ("unix", "tcp", "ssh", "http", "https", "http+unix", "npipe")
 
 
@@ -61,4 +65,5 @@ def open_runner(context: RunnerContext) -> Runner:
         if flag not in kind.flags:
             takers = " or ".join(f"{scheme}://" for scheme, other in KINDS.items() if flag in other.flags)
             raise BadInput("usage", f"{flag} does not apply to {kind.title}.", f"It needs --engine {takers}.")
-    return kind.open(context)
+    runner: Runner = import_module(f"envbuild.runners.{kind.module}").open_runner(context)
+    return runner

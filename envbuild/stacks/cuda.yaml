@@ -50,6 +50,7 @@ run:
   without_runtime: {gpus: true}
   runners:
     kubernetes: {resource: nvidia.com/gpu, runtime_class: nvidia}
+    podman: {cdi_kind: nvidia.com/gpu}
   reader:
     run: ["nvidia-smi --query-gpu=driver_version,name --format=csv,noheader"]
     driver: ['^(\d+\.[\d.]+), ']

@@ -186,6 +186,7 @@ run:
   shm_size: 16g
   runners:
     kubernetes: {resource: mthreads.com/gpu, runtime_class: mthreads}
+    podman: {cdi_kind: mthreads.com/gpu}
   reader:
     run: [mthreads-gmi -q --json, mthreads-gmi]
     driver: ['Driver Version"?\s*:\s*"?(\d[^\s"]*)']

@@ -11,7 +11,6 @@ from tests.rig.fronts import FRONTS
 from tests.rig.project import Project
 from tests.rig.pushed import PushedEnvironment
 from tests.rig.servers import Registry
-from tests.rig.sites import DockerSite
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -99,11 +98,6 @@ def machines(request, new_project, engine, engine26):
     """Two engines with different image stores, each with a home of its own. The first builds."""
     first, second = (engine, engine26) if request.param == "to-containerd" else (engine26.with_base(SMALL), engine)
     return new_project(first, "builder"), new_project(second, "other")
-
-
-@pytest.fixture
-def docker_site(engine):
-    return DockerSite(engine)
 
 
 @pytest.fixture(params=FRONTS)

@@ -4,20 +4,17 @@ import signal
 
 import pytest
 
+from envbuild.runners.kinds import KINDS
 from tests.rig.engine import wait_until
 from tests.rig.project import Project, check, statuses
 from tests.rig.vendors import plug_in_musa
 
-# Each has a fixture KIND_site.
-KINDS = [
-    "docker",
-]
 STOCK = dict.fromkeys(["pins", "toolchain", "import", "matmul", "train-step"], "passed")
 WORKLOAD = """python -c 'import json, os; assert os.environ["RIG_CARDS"]
 print(json.dumps({"samples": 100, "seconds": 1, "loss": 1.0}))'"""
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=["docker", *KINDS])
 def kind(request):
     return request.param
 
