@@ -12,7 +12,9 @@ import typer
 
 from envbuild import tasks
 
-from envbuild.cli import matrix_commands, container_commands, record_commands, release_commands, host_commands  # noqa: F401  # isort: skip
+# In the order of --help.
+from envbuild.cli import matrix_commands, container_commands, record_commands  # noqa: F401  # isort: skip
+from envbuild.cli import release_commands, cluster_commands, host_commands  # noqa: F401  # isort: skip
 from envbuild.cli.app import app, console
 from envbuild.cli.output import Reply, show, show_error
 from envbuild.cli.signals import end_on_signals

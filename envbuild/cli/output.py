@@ -13,7 +13,7 @@ from envbuild.errors import EnvbuildError
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _COLOURS = {
-    **dict.fromkeys(("supported", "passed", "built", "ok", "accepted"), 32),
+    **dict.fromkeys(("supported", "passed", "built", "ok", "accepted", "done"), 32),
     **dict.fromkeys(("unverified", "not-run", "warning", "unproven", "mixed", "inconclusive"), 33),
     **dict.fromkeys(("rejected", "failed"), 31),
 }

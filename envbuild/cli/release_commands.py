@@ -10,6 +10,7 @@ from envbuild.cli.app import Channel, Devices, DryRun, Json, Ref, Runtime, app, 
 from envbuild.cli.output import Reply, Table
 from envbuild.cli.record_commands import record_reply
 from envbuild.errors import BadInput, Refused
+from envbuild.model.names import ImageName
 
 if TYPE_CHECKING:
     from envbuild.model.release import Release
@@ -20,7 +21,7 @@ Expect = Annotated[str | None, Option(metavar="REF", help="Refuse unless this is
 Driver = Annotated[
     str | None, Option(metavar="VERSION", help="The driver it must have passed on; default: this host's.")
 ]
-_NOT_RESTORED = "Not restored: the host's driver, volumes, and containers that are running. Restart those yourself."
+_NOT_RESTORED = "Not restored: the host's driver, volumes, and containers that are running."
 
 
 def _moved(moved: "Moved", dry_run: bool, *closing: str) -> Reply:
@@ -33,6 +34,10 @@ def _moved(moved: "Moved", dry_run: bool, *closing: str) -> Reply:
             + ("nothing to do." if dry_run else "the tag names it.")
         )
     )
+    next_step = f"envbuild status {moved.channel}"
+    if ImageName.parse(moved.channel).registry:
+        next_step = f"envbuild rollout {moved.channel} --engine kubernetes://"
+    closing = closing if dry_run else (*closing, f"Next, for what is running: {next_step}")
     data = {
         "channel": moved.channel,
         "manifest": moved.manifest.id,
@@ -41,6 +46,7 @@ def _moved(moved: "Moved", dry_run: bool, *closing: str) -> Reply:
         "dry_run": dry_run,
         "changes": [change.as_json() for change in moved.changes],
         "notes": closing,
+        "next": next_step,
     }
     return Reply(data, [views.changes_table(moved.changes), "\n".join([headline, *closing])])
 

@@ -82,10 +82,15 @@ class StoredImage:
         if not repository:
             message = f"A cluster pulls its images from a registry, and {manifest.label} has not been pushed to one."
             raise Unavailable("not-pushed", message, f"Run `envbuild push {manifest.id[:12]} REPOSITORY` first.")
-        image, trouble = published(repository, manifest)
-        if not image:
-            raise Refused("missing-image", f"{trouble}.", f"Run `envbuild push {manifest.id[:12]} {repository.name}`.")
-        return pinned_name(repository, image)
+        return pinned_in(repository, manifest)
+
+
+def pinned_in(repository: Repository, manifest: Manifest) -> ImageName:
+    """By digest, once the image is seen to be whole there."""
+    image, trouble = published(repository, manifest)
+    if not image:
+        raise Refused("missing-image", f"{trouble}.", f"Run `envbuild push {manifest.id[:12]} {repository.name}`.")
+    return pinned_name(repository, image)
 
 
 def origin(session: Session, manifest: Manifest) -> Repository | None:

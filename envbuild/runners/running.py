@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+from envbuild.model.names import ImageName, id_in_tag
+
 # On a workload, as an annotation or a label: the channel that it follows.
 CHANNEL_KEY = "envbuild/channel"
 
@@ -25,3 +27,17 @@ class RunningContainer:
 class ListsContainers(Protocol):
     def running(self) -> list[RunningContainer]:
         """All but envbuild's own checks."""
+
+
+def is_in_repository(image: str, channel: ImageName) -> bool:
+    return ImageName.is_valid(image) and ImageName.parse(image).in_full().repository == channel.in_full().repository
+
+
+def follows(channel: ImageName, image: str, annotation: str | None) -> bool:
+    """Channels may share a repository. Then an annotation or a tag says which one a container is meant to follow."""
+    if not is_in_repository(image, channel):
+        return False
+    if annotation:
+        return annotation == str(channel)
+    tag = ImageName.parse(image).tag
+    return tag in (None, channel.tag) or bool(tag and id_in_tag(tag))

@@ -1,0 +1,1 @@
+"""Kubernetes: checks as Jobs, what is running, and pointing workloads at a release."""

@@ -1,0 +1,81 @@
+"""A batch of one job, whose output may be followed while it runs."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlencode
+
+from envbuild import tasks
+from envbuild.errors import Interrupted, Unavailable
+from envbuild.runners.kubernetes.address import Connection
+from envbuild.runners.kubernetes.batch import Batch, Member
+from envbuild.runners.kubernetes.jobs import content_of
+from envbuild.runners.kubernetes.pods import CONTAINER
+from envbuild.runners.runner import Outcome
+
+# How long the last lines may take to arrive after the container has ended.
+_LAST_LINES_SECONDS = 30
+
+
+class PodContainer:
+    def __init__(self, connection: Connection, batch: Batch, member: Member) -> None:
+        self._connection, self._batch, self._member = connection, batch, member
+
+    def start(self) -> None:
+        self._batch.wait_until(lambda: not self._member.is_waiting)
+        outcome = self._member.outcome
+        if outcome and outcome.exit_code is None:
+            remedy = outcome.hold_up.remedy if outcome.hold_up else "Check the command."
+            raise Unavailable("job-not-run", f"The job did not start: {outcome.output}", remedy)
+
+    def run(self) -> Outcome:
+        self._batch.wait_until(lambda: not self._member.is_waiting)
+        outcome = self._member.outcome
+        if not self._member.job.on_output or (outcome and outcome.exit_code is None):
+            return self._batch.outcomes()[0]
+        follower = threading.Thread(target=self._pass_output_on, daemon=True)
+        follower.start()
+        (outcome,) = self._batch.outcomes()
+        if not (outcome.timed_out or outcome.hold_up):
+            follower.join(_LAST_LINES_SECONDS)
+        return outcome
+
+    def _pass_output_on(self) -> None:
+        assert self._member.job.on_output
+        with suppress(Interrupted):
+            for line in self._lines():
+                self._member.job.on_output(self, line)
+
+    def _lines(self) -> Iterator[bytes]:
+        """A proxy cuts a connection that stays silent, so this asks again, from the last line's time on."""
+        path, last = self._batch.pod_path(self._member, "log"), b""
+        query = {"container": CONTAINER, "follow": "true", "timestamps": "true"}
+        while True:
+            had_ended, seen_until = bool(self._member.outcome), last
+            with suppress(Unavailable):
+                for line in self._connection.api.lines(path, **query):
+                    moment, _, text = line.partition(b" ")
+                    if moment > seen_until:
+                        last = max(last, moment)
+                        yield text
+            if had_ended:
+                return
+            if last:
+                query["sinceTime"] = last.decode()
+            tasks.pause(0.2)
+
+    def kill(self) -> None:
+        self._batch.stop()
+
+    def put(self, files: Mapping[str, bytes | Path]) -> None:
+        for path, content in files.items():
+            self._batch.put(self._member, path, content_of(content))
+
+    def testinfra_host(self) -> tuple[str, Mapping[str, str]]:
+        """That backend runs kubectl."""
+        assert self._member.pod
+        query = {"namespace": self._connection.namespace, "container": CONTAINER, "context": self._connection.context}
+        given = {name: value for name, value in query.items() if value}
+        return f"kubectl://{self._member.pod['metadata']['name']}?{urlencode(given)}", os.environ

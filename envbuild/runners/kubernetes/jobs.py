@@ -1,0 +1,75 @@
+"""The Job and the ConfigMap that stand for one of envbuild's jobs."""
+
+import base64
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+from envbuild.engine.owner import OWNER_LABEL, owner_label
+from envbuild.runners.kubernetes import pods
+from envbuild.runners.kubernetes.template import Object
+from envbuild.runners.runner import INBOX, WORK, Job
+
+# Its value is shared by the Jobs that were started together.
+BATCH_LABEL = "envbuild/batch"
+# How long the cluster keeps a finished Job, if envbuild was killed before it could remove it.
+_KEPT_SECONDS = 600
+
+
+def job_object(name: str, batch: str, job: Job, pod: Object, most_waiting: float) -> Object:
+    """`pod` is completed in place."""
+    labels = {**pod["metadata"].get("labels", {}), "app.kubernetes.io/managed-by": "envbuild", BATCH_LABEL: batch}
+    pod["metadata"]["labels"] = labels
+    spec = pod["spec"]
+    spec |= {"restartPolicy": "Never", "terminationGracePeriodSeconds": 1}
+    # A check has no business with the cluster.
+    spec.setdefault("automountServiceAccountToken", False)
+    spec.setdefault("enableServiceLinks", False)
+    pods.set_command(pod, job.command, through_entrypoint=job.through_entrypoint)
+    if job.node:
+        pods.pin_to_node(pod, job.node)
+    if job.files:
+        items = [{"key": key, "path": path.removeprefix(f"{WORK}/")} for key, path in _keys(job.files).items()]
+        pods.add_volume(pod, {"configMap": {"name": name, "items": items}}, WORK)
+        pods.add_volume(pod, {"emptyDir": {}}, INBOX)
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        # A queue such as Kueue reads its label from the Job.
+        "metadata": {"name": name, "labels": labels, "annotations": owner_label()},
+        "spec": {
+            "backoffLimit": 0,
+            "activeDeadlineSeconds": math.ceil(most_waiting + job.timeout),
+            "ttlSecondsAfterFinished": _KEPT_SECONDS,
+            "template": pod,
+        },
+    }
+
+
+def files_object(created_job: Object, files: Mapping[str, bytes | Path]) -> Object:
+    """The Job owns it, so that the cluster removes the two together."""
+    metadata = created_job["metadata"]
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": metadata["name"], "uid": metadata["uid"]}
+    data = {key: base64.b64encode(content_of(files[path])).decode() for key, path in _keys(files).items()}
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": metadata["name"], "labels": metadata["labels"], "ownerReferences": [owner]},
+        "immutable": True,
+        "binaryData": data,
+    }
+
+
+def content_of(file: bytes | Path) -> bytes:
+    return file.read_bytes() if isinstance(file, Path) else file
+
+
+def owner_of(job: Object) -> str | None:
+    """The process that made it."""
+    owner: str | None = job["metadata"].get("annotations", {}).get(OWNER_LABEL)
+    return owner
+
+
+def _keys(files: Mapping[str, object]) -> dict[str, str]:
+    """A ConfigMap's keys may hold no slash."""
+    return {str(number): path for number, path in enumerate(files)}

@@ -1,0 +1,62 @@
+"""rollout: points a cluster's workloads at a channel's live release."""
+
+from dataclasses import dataclass
+
+from envbuild.errors import BadInput
+from envbuild.model.manifest import Manifest
+from envbuild.model.names import ImageName
+from envbuild.model.release import Release
+from envbuild.releases.channels import open_channel
+from envbuild.releases.copies import pinned_in
+from envbuild.runners.kinds import kind_of
+from envbuild.runners.kubernetes.rollout import Rollout, Target
+from envbuild.runners.kubernetes.runner import KubernetesRunner
+from envbuild.runners.kubernetes.workloads import Workload
+from envbuild.runners.running import CHANNEL_KEY
+from envbuild.session import Session
+from envbuild.workflows.refs import no_history
+from envbuild.workflows.status import require_registry
+
+
+@dataclass(frozen=True)
+class RolledOut:
+    channel: str
+    release: Release
+    manifest: Manifest
+    image: ImageName
+    targets: list[Target]
+    # They go on with the image that they have.
+    jobs: list[Workload]
+
+
+def rollout(session: Session, channel_text: str, engine: str, *, dry_run: bool, timeout: float) -> RolledOut:
+    channel = open_channel(session, channel_text)
+    runner = session.runner_named(engine)
+    if not isinstance(runner, KubernetesRunner):
+        hint = f"Give --engine kubernetes://. Elsewhere, restart what `envbuild status {channel}` lists."
+        raise BadInput("usage", f"{kind_of(engine).title} has no workloads to point at a release.", hint)
+    require_registry(channel)
+    live = channel.history().live
+    if not live:
+        raise no_history(channel)
+    manifest = channel.manifest(live.manifest)
+    # By the release's own tag: the channel's may have been moved by hand.
+    image = pinned_in(session.repository(channel.name), manifest)
+
+    change = Rollout(runner.workloads, channel.name, image)
+    targets, jobs = change.plan()
+    if not targets:
+        session.progress.warn(f"No workload has the annotation `{CHANNEL_KEY}: {channel}`.")
+    if not dry_run:
+        for target in targets:
+            _apply(session, change, target)
+        with session.progress.task(f"waiting for the pods, for up to {timeout:g} s"):
+            change.wait(targets, timeout)
+    return RolledOut(str(channel), live, manifest, image, targets, jobs)
+
+
+def _apply(session: Session, change: Rollout, target: Target) -> None:
+    for edit in target.edits:
+        session.progress.say(f"{target.workload}, container {edit.container}: {edit.old} -> {edit.new}")
+    if target.edits:
+        change.apply(target)

@@ -1,0 +1,118 @@
+"""status: which of a channel's releases are running."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from envbuild.errors import BadInput
+from envbuild.model.names import ImageName, id_in_tag
+from envbuild.model.release import Release
+from envbuild.releases.channel import Channel
+from envbuild.releases.channels import open_channel
+from envbuild.runners.kinds import kind_of
+from envbuild.runners.running import ListsContainers, RunningContainer, follows
+from envbuild.session import Session
+from envbuild.workflows.refs import no_history
+
+
+@dataclass(frozen=True)
+class Pod:
+    """Or a container, on Docker and Podman."""
+
+    namespace: str | None
+    name: str
+    node: str | None
+    image: str
+    # None if its image was never a release of the channel.
+    manifest: str | None
+    release: int | None
+    live: bool
+
+
+@dataclass(frozen=True)
+class Status:
+    channel: str
+    live: Release
+    pods: list[Pod]
+
+
+def status(session: Session, channel_text: str, engine: str | None) -> Status:
+    channel = open_channel(session, channel_text)
+    runner = session.runner_named(engine)
+    if not isinstance(runner, ListsContainers):
+        hint = "Use it with Kubernetes, Docker or Podman."
+        raise BadInput("usage", f"{kind_of(engine).title} does not record which image a job runs.", hint)
+    if kind_of(engine).pulls_images:
+        require_registry(channel)
+    live = channel.history().live
+    if not live:
+        raise no_history(channel)
+    releases = _Releases(session, channel)
+
+    pods: dict[tuple[str | None, str], Pod] = {}
+    for container in runner.running():
+        if follows(channel.name, container.image, container.channel) or releases.is_known_by_content(container):
+            pod = _described(container, releases.of(container), live)
+            known = pods.get((pod.namespace, pod.name))
+            # A pod is live only if all of its containers are.
+            if not known or known.live:
+                pods[pod.namespace, pod.name] = pod
+    return Status(str(channel), live, list(pods.values()))
+
+
+def require_registry(channel: Channel) -> None:
+    if not channel.name.registry:
+        message = f"A cluster pulls its images from a registry, and {channel} is a channel on this engine."
+        raise BadInput("no-registry-host", message, f"Promote to a channel such as registry.example.com/{channel}.")
+
+
+def _described(container: RunningContainer, release: Release | None, live: Release) -> Pod:
+    return Pod(
+        container.namespace,
+        container.name,
+        container.node,
+        container.image,
+        manifest=release.manifest if release else None,
+        release=release.number if release else None,
+        live=release == live,
+    )
+
+
+class _Releases:
+    """Finds the newest release that has a container's image."""
+
+    def __init__(self, session: Session, channel: Channel) -> None:
+        self._session, self._channel = session, channel
+        self._content_at = cache(self._read_content)
+        self._with_content = cache(self._find)
+
+    def of(self, container: RunningContainer) -> Release | None:
+        content = container.content
+        if not content and self._channel.name.registry:
+            # A pod that has pulled nothing yet will get what its tag names now.
+            content = self._content_at(container.digest or ImageName.parse(container.image).tag or "latest")
+        return self._with_content(content) if content else None
+
+    def is_known_by_content(self, container: RunningContainer) -> bool:
+        """An engine has an image under many names: `envbuild run` uses the one that it was built with."""
+        if container.channel or not container.content or _names_another_channel(container.image):
+            return False
+        return self.of(container) is not None
+
+    def _read_content(self, reference: str) -> str | None:
+        repository = self._session.repository(self._channel.name)
+        remote = repository.for_platform(reference, None)
+        image = repository.content(remote) if remote else None
+        return image.id if image else None
+
+    def _find(self, content: str) -> Release | None:
+        for release in self._channel.history().newest_first():
+            if self._channel.manifest(release.manifest).content.id == content:
+                return release
+        return None
+
+
+def _names_another_channel(image: str) -> bool:
+    if image.startswith("sha256:") or not ImageName.is_valid(image):
+        return False
+    tag = ImageName.parse(image).tag
+    return bool(tag and not id_in_tag(tag))
