@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from envbuild.cli import views
-from envbuild.cli.app import Json, Ref, app, example, open_session
+from envbuild.cli.app import Json, Ref, Runtime, app, example, open_session
 from envbuild.cli.output import Reply, Table
+from envbuild.cli.runner_options import Cards, PodTemplate, Resource, Selector, site_of
 from envbuild.errors import BadInput
 
 if TYPE_CHECKING:
     from envbuild.workflows.records import Record
+
+_FORMATS = ("cyclonedx", "requirements", "kubernetes", "sbatch")
 
 
 def record_reply(record: "Record") -> Reply:
@@ -93,19 +96,37 @@ def list_records(json: Json = False) -> Reply:
 @app.command(epilog=example("envbuild show train:prod", "envbuild show train:prod~1 --format cyclonedx"))
 def show(
     ref: Ref,
-    form: Annotated[str | None, Option("--format", metavar="NAME", help="cyclonedx or requirements.")] = None,
+    form: Annotated[str | None, Option("--format", metavar="NAME", help=f"{', '.join(_FORMATS)}.")] = None,
+    runtime: Runtime = None,
+    resource: Resource = None,
+    cards: Cards = None,
+    selector: Selector = None,
+    pod_template: PodTemplate = None,
     json: Json = False,
 ) -> Reply:
-    """Show a manifest and its evidence."""
+    """Show a manifest and its evidence, or write it in another format."""
+    from envbuild.runners.options import DeviceRequest
     from envbuild.workflows import records, sbom
 
-    writers = {"cyclonedx": sbom.as_cyclonedx, "requirements": sbom.as_requirements}
-    if form and form not in writers:
-        raise BadInput("usage", f"There is no format '{form}'.", f"Use one of: {', '.join(writers)}.")
-    record = records.show(open_session(), ref)
-    if not form:
-        return record_reply(record)
-    text = writers[form](record.manifest)
+    if form and form not in _FORMATS:
+        raise BadInput("usage", f"There is no format '{form}'.", f"Use one of: {', '.join(_FORMATS)}.")
+    wish, site = DeviceRequest(runtime), site_of(resource, cards, selector, pod_template, None)
+    if (runtime or site.flags) and form not in ("kubernetes", "sbatch"):
+        flag = site.flags[0] if site.flags else "--runtime"
+        raise BadInput("usage", f"{flag} does not apply here.", "It goes with --format kubernetes or sbatch.")
+    session = open_session()
+    record = records.show(session, ref)
+    match form:
+        case "cyclonedx":
+            text = sbom.as_cyclonedx(record.manifest)
+        case "requirements":
+            text = sbom.as_requirements(record.manifest)
+        case "kubernetes":
+            from envbuild.workflows.pod_spec import pod_spec
+
+            text = pod_spec(session, record.manifest, wish, site)
+        case _:
+            return record_reply(record)
     return Reply(record.as_json() | {form: json_module.loads(text) if form == "cyclonedx" else text}, [text.rstrip()])
 
 

@@ -1,6 +1,10 @@
 import pytest
 
+from tests.rig.engine import wait_until
 from tests.rig.kubernetes.cluster import PROGRAMS, PrivateCluster
+from tests.rig.kubernetes.team import Team
+from tests.rig.servers import Registry
+from tests.rig.vendors import plug_in_musa
 
 OURS = "?labelSelector=app.kubernetes.io/managed-by=envbuild"
 
@@ -34,3 +38,24 @@ def kubernetes_site(_engine):
         pytest.skip("Kubernetes comes from conda-forge: put micromamba on PATH, and run scripts/test")
     with KubernetesSite(_engine) as site:
         yield site
+
+
+@pytest.fixture
+def cluster(kubernetes_site):
+    """With a sound card in each node."""
+    plug_in_musa(kubernetes_site)
+    yield kubernetes_site
+    kubernetes_site.unplug()
+    wait_until(lambda: not kubernetes_site.leftovers(), "envbuild's Jobs to go", 10)
+
+
+@pytest.fixture(scope="session")
+def team(_engine, kubernetes_site, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("team")
+    with Registry(folder / "registry") as registry:
+        yield Team(folder, _engine, registry, kubernetes_site)
+
+
+@pytest.fixture
+def machine(team, request):
+    return team.machine(request.node.name)
