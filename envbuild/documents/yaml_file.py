@@ -29,11 +29,11 @@ _EXPECTED = {
 class YamlFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._root, self.problems = parse_tree(read_text(path), str(path))
+        self.root, self.problems = parse_tree(read_text(path), str(path))
 
     def parse(self, kind: type[Model]) -> Model:
         """Raises with all problems if the document cannot be built; lesser ones stay in `problems`."""
-        data = self._root.plain()
+        data = self.root.plain()
         if not isinstance(data, dict):
             self.complain([], "the file is empty, or not a mapping of keys", "`envbuild init STACK` writes a starter")
             raise InvalidFile(self.problems)
@@ -64,7 +64,7 @@ class YamlFile:
             raise InvalidFile(self.problems)
 
     def line(self, keys: Keys) -> int:
-        node, line = self._root, self._root.line
+        node, line = self.root, self.root.line
         for key in keys:
             if isinstance(node.value, dict) and isinstance(key, str):
                 written = key if key in node.value else next((k for k in node.value if axis_name(k) == key), None)
@@ -78,7 +78,7 @@ class YamlFile:
 
     def texts(self) -> Iterator[tuple[list[str | int], str]]:
         """Every key and scalar, with the keys that lead to it."""
-        return _texts(self._root, [])
+        return _texts(self.root, [])
 
 
 def _texts(node: Node, keys: list[str | int]) -> Iterator[tuple[list[str | int], str]]:

@@ -30,6 +30,7 @@ class Node:
     characters: int = 0
     depth: int = 0
     key_lines: dict[str, int] = field(default_factory=dict)
+    is_quoted: bool = False
 
     def plain(self) -> Any:
         if isinstance(self.value, list):
@@ -153,7 +154,7 @@ class _Builder:
     def _scalar(self, event: Any, line: int) -> Node:
         text: str = event.value
         if event.style:
-            return Node(line, text, characters=len(text))
+            return Node(line, text, characters=len(text), is_quoted=True)
         if re.fullmatch("[“‘].*[”’]", text) and (wide := wide_character(text[0])):
             self.problems.append(Problem(self.file, line, *wide))
             text = text[1:-1]

@@ -43,9 +43,9 @@ def connect(address: str, progress: Progress) -> Connection:
             default = _OWN_NAMESPACE.read_text().strip()
         else:
             context, namespace, default = _load(files, rest, configuration)
-    except (ConfigException, yaml.YAMLError) as error:
-        # A YAML error quotes the file's lines, which may hold a token.
-        why = "it is not valid YAML" if isinstance(error, yaml.YAMLError) else str(error).rstrip(".")
+    except (ConfigException, yaml.YAMLError, TypeError, AttributeError) as error:
+        # The others come of a file of another shape. They may quote its lines, and so a token.
+        why = str(error).rstrip(".") if isinstance(error, ConfigException) else "its YAML is not a kubeconfig's"
         hint = "Point KUBECONFIG at the file that kubectl uses for this cluster."
         raise Unavailable("no-engine", f"Cannot use the kubeconfig {files}: {why}.", hint) from None
     return Connection(Api(configuration, progress), context, namespace or default, bool(namespace))

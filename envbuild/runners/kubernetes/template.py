@@ -1,21 +1,34 @@
 """Reads --pod-template: what a site adds to every pod. The cluster judges the keys that envbuild does not touch."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from envbuild.documents.text import read_text
 from envbuild.documents.yaml_file import YamlFile
+from envbuild.documents.yaml_tree import Node
 
 Object = dict[str, Any]
 
-_EXAMPLE = "Write it like a Pod, with `metadata` and `spec`"
+# Whatever is under these keys is text, however it looks.
+_ALWAYS_TEXT = (
+    "labels",
+    "annotations",
+    "nodeSelector",
+    "matchLabels",
+    "name",
+    "key",
+    "value",
+    "values",
+    "args",
+    "command",
+)
 
 
 class _Open(BaseModel):
-    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="allow")
 
 
 class _Metadata(_Open):
@@ -50,10 +63,9 @@ def read_template(path: Path | None) -> Object:
     """`metadata` and `spec`. The file may be a Pod, a PodTemplate, or a pod's spec alone."""
     if not path:
         return {"metadata": {}, "spec": {}}
-    # This reader places faults on their lines, and keeps every value as text. The cluster needs their types.
     file = YamlFile(path)
     file.raise_problems()
-    data = _without_empty_keys(yaml.safe_load(read_text(path)))
+    data = _typed(file.root)
     keys = ["template"] if isinstance(data, dict) and "template" in data else []
     if keys:
         data = data["template"]
@@ -62,17 +74,21 @@ def read_template(path: Path | None) -> Object:
         pod = _Pod.model_validate({"spec": data} if is_spec_alone else data)
     except ValidationError as error:
         for detail in error.errors():
-            where = ".".join(map(str, detail["loc"])) or "the file"
-            fix = "Put it in quotes" if detail["type"] == "string_type" else _EXAMPLE
-            file.complain([*keys, *detail["loc"]], f"{where}: {detail['msg'].lower()}", fix)
+            path_in_file = [*keys, *detail["loc"][1 if is_spec_alone else 0 :]]
+            where = ".".join(map(str, path_in_file)) or "the file"
+            file.complain(path_in_file, f"{where}: {detail['msg'].lower()}", "Write it as in a Pod")
         file.raise_problems()
     metadata = pod.metadata.model_dump(include={"labels", "annotations"}, exclude_defaults=True)
     return {"metadata": metadata, "spec": pod.spec.model_dump(mode="json", exclude_unset=True)}
 
 
-def _without_empty_keys(data: object) -> Any:
-    if isinstance(data, dict):
-        return {key: _without_empty_keys(value) for key, value in data.items() if value is not None}
-    if isinstance(data, list):
-        return list(map(_without_empty_keys, data))
-    return data
+def _typed(node: Node) -> Any:
+    """The reader keeps every value as text, and the cluster wants its numbers and booleans."""
+    if isinstance(node.value, dict):
+        given = {key: child for key, child in node.value.items() if child.value is not None}
+        return {key: child.plain() if key in _ALWAYS_TEXT else _typed(child) for key, child in given.items()}
+    if isinstance(node.value, list):
+        return list(map(_typed, node.value))
+    if node.value and not node.is_quoted and re.fullmatch(r"-?[0-9]+|true|false", node.value, re.IGNORECASE):
+        return yaml.safe_load(node.value)
+    return node.value
