@@ -16,7 +16,15 @@ from tests.rig.engine import SMALL
 ROOT = Path(__file__).parents[2]
 
 
+def users_variables(env):
+    """Without what would steer pip or envbuild from outside the test."""
+    return {name: value for name, value in env.items() if not name.startswith(("PIP_", "ENVBUILD_", "PYTHONDONTWRITE"))}
+
+
 class Project:
+    # The tests set this to their `Forks`. Benchmarks do not, since a command's start is part of its time.
+    forks = None
+
     def __init__(self, folder, engine=None, name="train"):
         self.folder, self.engine, self.name = Path(folder), engine, name
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -24,9 +32,7 @@ class Project:
         self.wheels.mkdir(exist_ok=True)
         # With no engine of the test's own, the machine's must be out of reach.
         env = engine.env if engine else os.environ | {"DOCKER_HOST": f"unix://{self.folder}/no.sock"}
-        self.env = {
-            name: value for name, value in env.items() if not name.startswith(("PIP_", "ENVBUILD_", "PYTHONDONTWRITE"))
-        }
+        self.env = users_variables(env)
         self.env |= {"ENVBUILD_HOME": str(self.home), "PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": "1"}
         self.channel = f"{name}:prod"
         # A command that starts envbuild, for example as another user.
@@ -49,7 +55,11 @@ class Project:
         return packages.wheel(self.wheels, *arguments, **details)
 
     def start(self, *arguments, **options):
-        command = [*self.launcher, sys.executable, "-m", "envbuild", *map(str, arguments)]
+        """A launcher, an option for Popen or another PYTHON variable gets a new Python, and the rest a fork."""
+        arguments = list(map(str, arguments))
+        if self.forks and self.forks.can_start(self.env) and not (self.launcher or options):
+            return self.forks.start(arguments, self.folder, self.env)
+        command = [*self.launcher, sys.executable, "-m", "envbuild", *arguments]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(command, cwd=self.folder, env=self.env, text=True, **pipes | options)
 
