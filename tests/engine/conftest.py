@@ -5,19 +5,24 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig import packages, vendors
+from tests.rig import slim_wheels, vendors
 from tests.rig.engine import BASE, CACHE, SMALL, PrivateEngine
 from tests.rig.fronts import FRONTS
 from tests.rig.project import Project
 from tests.rig.pushed import PushedEnvironment
-from tests.rig.servers import Registry
+from tests.rig.servers import Registry, certificate
+from tests.rig.shared_store import SharedStore
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests with real torch share one worker, and so its engine's layers; each other file stays together."""
+    """Tests with real torch share one worker, and so its engine's layers; each other file here stays together.
+
+    The quick tests get no group. They are then handed out last, one by one, and even out the workers' ends.
+    """
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("torch" if "real" in item.fixturenames else item.path.stem))
+        if item.path.is_relative_to(Path(__file__).parent) and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group("torch" if "real" in item.fixturenames else item.path.stem))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -53,17 +58,43 @@ def engine26(_engine26):
     _engine26.docker("system", "prune", "-af")
 
 
+@pytest.fixture(scope="session")
+def _one_authority(tmp_path_factory):
+    """Reading the system's certificate authorities takes a third of a short command on a registry."""
+    return str(certificate(tmp_path_factory.mktemp("authority"))[0])
+
+
 @pytest.fixture
-def new_project(tmp_path, request):
+def new_project(tmp_path, request, _one_authority):
     """Makes projects that share an image name which no other test uses, each with a home of its own."""
     name = "t" + hashlib.sha256(request.node.nodeid.encode()).hexdigest()[:8]
-    yield lambda engine, folder="project": Project(tmp_path / folder, engine, name)
+
+    def new_project(engine, folder="project"):
+        project = Project(tmp_path / folder, engine, name)
+        project.env["REQUESTS_CA_BUNDLE"] = _one_authority
+        return project
+
+    yield new_project
     shutil.rmtree(tmp_path, ignore_errors=True)
 
 
+@pytest.fixture(scope="session")
+def _memos_of_bases(_engine, tmp_path_factory):
+    first = Project(tmp_path_factory.mktemp("first"), _engine, "first")
+    first.matrix(axes={"on": ["base", "small"]}, base="rig/{{ on }}:1")
+    first("render", "--no-test")
+    return first.home / "store/memos"
+
+
 @pytest.fixture
-def project(new_project, engine):
-    return new_project(engine)
+def project(new_project, engine, _memos_of_bases):
+    """Its home has no file and no record, but remembers what the probes said of BASE and SMALL: three containers each.
+
+    A home from `new_project` remembers nothing.
+    """
+    project = new_project(engine)
+    shutil.copytree(_memos_of_bases, project.home / "store/memos")
+    return project
 
 
 @pytest.fixture
@@ -76,21 +107,29 @@ def registry(tmp_path):
 def real(_engine, tmp_path_factory):
     """Real torch, on one base with every stand-in SDK, so that it is unpacked as seldom as can be."""
     folder = Path(tmp_path_factory.mktemp("real"))
-    public, vendor = packages.real_wheels(folder / "public"), folder / "vendor"
+    public, vendor = slim_wheels.public_wheels(folder / "public"), folder / "vendor"
     vendor.mkdir()
-    packages.relabelled_torch(vendor, vendors.TORCH_MUSA)
+    slim_wheels.vendors_torch(vendor, vendors.TORCH_MUSA)
     vendors.plugin_wheel(vendor, "torch_musa", vendors.TORCH_MUSA)
     sdks = vendors.musa_sdk("5.2.0") | vendors.cann_sdk() | {"/opt/acme/VERSION": "Acme SDK 7.1\n"}
     base = _engine.derive("rig/sdks:1", base=BASE, files=sdks)
-    yield {"base": base, "public": str(public), "vendor": str(vendor), "folder": folder}
+    store = SharedStore(folder)
+    yield {"base": base, "public": str(public), "vendor": str(vendor), "folder": folder, "store": store}
     shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def torch_project(new_project, engine, real):
+    """For building with real torch: its store has the layers that other tests have made."""
+    return real["store"].join(new_project(engine))
 
 
 @pytest.fixture(scope="session")
 def pushed(_engine, real):
     """The MUSA environment with real torch, built once and pushed to a registry that stays up."""
     with Registry(real["folder"] / "registry") as running:
-        yield PushedEnvironment(Project(real["folder"] / "pushed", _engine, "pushed"), real, running)
+        builder = real["store"].join(Project(real["folder"] / "pushed", _engine, "pushed"))
+        yield PushedEnvironment(builder, real, running)
 
 
 @pytest.fixture(params=["to-containerd", "from-containerd"])

@@ -22,7 +22,7 @@ print(json.dumps({"samples": 100, "seconds": 1 + waited, "data_seconds": waited,
 
 @pytest.fixture(scope="module")
 def _torch(_engine, real):
-    project = Project(real["folder"] / "cpu", _engine, "cpu")
+    project = real["store"].join(Project(real["folder"] / "cpu", _engine, "cpu"))
     sources = {"default": real["public"], "vendor": real["public"]}
     project.keys = {"axes": {"torch": "2.13"}, "base": real["base"], "sources": sources, "packages": ["numpy<2"]}
     project.matrix(**project.keys)

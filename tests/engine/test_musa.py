@@ -22,7 +22,7 @@ def write_matrix(project, real, **keys):
 
 @pytest.fixture(scope="module")
 def _built(_engine, real):
-    project = Project(real["folder"] / "musa", _engine, "musa")
+    project = real["store"].join(Project(real["folder"] / "musa", _engine, "musa"))
     write_matrix(project, real)
     project.cell("--no-test")
     return project

@@ -14,7 +14,8 @@ from tests.rig.project import ROOT, check, statuses
 FRAMEWORK = ["import", "matmul", "train-step"]
 
 
-def test_the_shipped_cpu_matrix_passes_on_real_torch(project, real, engine):
+def test_the_shipped_cpu_matrix_passes_on_real_torch(torch_project, real, engine):
+    project = torch_project
     shutil.copy(ROOT / "matrices/cpu.yaml", project.folder)
     engine.docker("tag", real["base"], "mirror.invalid/library/python:3.11-slim-bookworm")
     project.env["PIP_FIND_LINKS"] = real["public"]
@@ -26,7 +27,8 @@ def test_the_shipped_cpu_matrix_passes_on_real_torch(project, real, engine):
     ]
 
 
-def test_ascend_through_its_runtime_and_through_plain_devices(project, real, engine):
+def test_ascend_through_its_runtime_and_through_plain_devices(torch_project, real, engine):
+    project = torch_project
     vendors.plugin_wheel(project.wheels, "torch_npu", "2.13.0", ["torch==2.13.0+cpu"])
     vendors.plugin_wheel(project.wheels, "torch_npu", "2.13.0.post2")
     keys = {
@@ -81,7 +83,8 @@ errors: {pattern: 'anvil \d+', cause: An anvil is loose., remedy: Tighten it.}
 """
 
 
-def test_a_fourth_vendor_needs_only_a_stack_file(project, real, engine):
+def test_a_fourth_vendor_needs_only_a_stack_file(torch_project, real, engine):
+    project = torch_project
     project.write("acme.yaml", ACME)
     vendors.plugin_wheel(project.wheels, "torch_acme", "1")
     sources = {"default": real["public"], "vendor": real["public"], "plugins": "./wheels"}

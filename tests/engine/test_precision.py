@@ -19,7 +19,8 @@ torch_checks.check_matmul(npu)
 """
 
 
-def test_hf32_is_off_for_products_and_for_the_workloads_convolutions(project, real, engine):
+def test_hf32_is_off_for_products_and_for_the_workloads_convolutions(torch_project, real, engine):
+    project = torch_project
     vendors.plugin_wheel(project.wheels, "torch_npu", "1")
     for path, content in probe_files().items():
         project.write(f"probes{path.removeprefix(WORK)}", content.decode())

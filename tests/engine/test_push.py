@@ -16,9 +16,9 @@ from tests.rig.vendors import plug_in_musa
 
 @pytest.mark.parametrize("containerd_store", [False, True], ids=["classic", "containerd"])
 def test_real_torch_is_pushed_untested_then_proved_promoted_and_rolled_back_elsewhere(
-    new_project, engine, real, registry, containerd_store
+    torch_project, new_project, engine, real, registry, containerd_store
 ):
-    builder, repository, refs = new_project(engine, "builder"), f"{registry.host}/ml/train", []
+    builder, repository, refs = torch_project, f"{registry.host}/ml/train", []
     images = set(engine.docker("images", "-qa").split())
     for version in "12":
         builder.wheel("app", version)

@@ -17,6 +17,12 @@ from tests.rig.repositories import baking
 RELEASE = "2330776"
 
 
+@pytest.fixture
+def project(new_project, engine):
+    """Its home must hold nothing that a later envbuild wrote."""
+    return new_project(engine)
+
+
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
     """Makes a project's commands run that release for a while."""

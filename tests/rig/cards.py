@@ -13,7 +13,9 @@ class HostWithCards:
     def runtime_program(self, name, variable):
         wrapper = self.folder / f"runtime-{name}"
         script = Path(__file__).with_name("runtime.py")
-        wrapper.write_text(f'#!/bin/sh\nexec {sys.executable} -SI {script} {self.folder} {variable} "$@"\n')
+        # A container takes several calls, and only `create` is worth starting a Python for.
+        create = f'exec {sys.executable} -SI {script} {self.folder} {variable} "$@"'
+        wrapper.write_text(f'#!/bin/sh\ncase " $* " in *" create "*) {create};; esac\nexec runc "$@"\n')
         wrapper.chmod(0o755)
         return str(wrapper)
 

@@ -21,6 +21,10 @@ def metadata(name, version, requires=(), extra=""):
     return f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}{extra}"
 
 
+def record_row(path, data):
+    return f"{path},sha256={base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip('=')},{len(data)}\n"
+
+
 def distribution(name, version, requires=(), files=None, extra="", entry_points=None):
     """Path to bytes, of a distribution as a wheel or a site-packages folder holds it."""
     module, info = name.replace("-", "_"), f"{name.replace('-', '_')}-{version}.dist-info"
@@ -30,10 +34,7 @@ def distribution(name, version, requires=(), files=None, extra="", entry_points=
     if entry_points:
         contents[f"{info}/entry_points.txt"] = entry_points
     contents = {path: data.encode() if isinstance(data, str) else data for path, data in contents.items()}
-    rows = [
-        f"{path},sha256={base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip('=')},{len(data)}\n"
-        for path, data in contents.items()
-    ]
+    rows = [record_row(path, data) for path, data in contents.items()]
     return contents | {f"{info}/RECORD": "".join([*rows, f"{info}/RECORD,,\n"]).encode()}
 
 
@@ -63,20 +64,6 @@ def real_wheels(folder, *patterns):
     for path in {path for pattern in patterns or ["*"] for path in (CACHE / "wheels").glob(pattern)}:
         (Path(folder) / path.name).symlink_to(path)
     return folder
-
-
-def relabelled_torch(folder, version):
-    """Real torch under a vendor's version. Only its metadata folder is written anew."""
-    original = next((CACHE / "wheels").glob("torch-*.whl"))
-    path = Path(shutil.copy(original, Path(folder) / f"torch-{version}-cp311-cp311-linux_x86_64.whl"))
-    with zipfile.ZipFile(path, "a") as archive:
-        old = [entry for entry in archive.infolist() if ".dist-info/" in entry.filename]
-        contents = {entry.filename: archive.read(entry) for entry in old}
-        archive.filelist = [entry for entry in archive.filelist if entry not in old]
-        for name, data in contents.items():
-            renamed = name.replace("2.13.0+cpu", version)
-            archive.writestr(zipfile.ZipInfo(renamed), data.replace(b"2.13.0+cpu", version.encode()))
-    return path
 
 
 def tar(path, files):

@@ -191,7 +191,7 @@ class Registry:
         self.host = f"127.0.0.1:{self._port}"
         folder.mkdir(exist_ok=True)
         storage = {"filesystem": {"rootdirectory": str(folder / "data")}, "delete": {"enabled": True}}
-        config = {"version": "0.1", "storage": storage, "http": {"addr": self.host}}
+        config = {"version": "0.1", "storage": storage, "http": {"addr": self.host}, "log": {"level": "error"}}
         if auth:
             config["auth"] = auth
         if login:
