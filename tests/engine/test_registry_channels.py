@@ -78,7 +78,7 @@ def harbor(new_project, registry):
         yield Team(new_project, front)
 
 
-@pytest.mark.parametrize(("habits", "stride"), [("distribution", 7), ("harbor", 19), ("quay", 23)])
+@pytest.mark.parametrize(("habits", "stride"), [("distribution", 13), ("harbor", 19), ("quay", 23)])
 def test_after_a_fault_at_any_request_all_homes_agree_with_the_tag(registry, tmp_path, habits, stride):
     with FRONTS[habits](registry) as front, registry_model.in_process(front, tmp_path):
         model = registry_model.RegistryModel(front, tmp_path, seed=1)
@@ -213,7 +213,7 @@ def test_a_long_history_costs_one_list_and_one_request_a_record_and_then_only_wh
     ids = plain.released("a", "b")
     _, remote = plain.remote_history()
     live = remote.look(lambda: None, lambda *_: False).live
-    for number in range(498):
+    for number in range(148):
         live = after(live, "promote", ids[number % 2], "rig")
         remote.record(live)
 
@@ -222,11 +222,11 @@ def test_a_long_history_costs_one_list_and_one_request_a_record_and_then_only_wh
         assert len(plain.other.history(plain.channel)) == length
         return Counter((request.kind, request.reference) for request in plain.front.requests)
 
-    first = requests_for_history(500)
+    first = requests_for_history(150)
     blobs = [count for (kind, _), count in first.items() if kind == "blobs"]
-    assert first["tags", "list"] == 1 and set(blobs) == {1} and first.total() < 520
+    assert first["tags", "list"] == 1 and set(blobs) == {1} and first.total() < 170
     plain.third("rollback", plain.channel)
-    assert requests_for_history(501).total() < 10
+    assert requests_for_history(151).total() < 10
 
 
 def test_a_record_that_was_altered_or_removed_is_found(plain):

@@ -21,10 +21,6 @@ def metadata(name, version, requires=(), extra=""):
     return f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}{extra}"
 
 
-def record_row(path, data):
-    return f"{path},sha256={base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip('=')},{len(data)}\n"
-
-
 def distribution(name, version, requires=(), files=None, extra="", entry_points=None):
     """Path to bytes, of a distribution as a wheel or a site-packages folder holds it."""
     module, info = name.replace("-", "_"), f"{name.replace('-', '_')}-{version}.dist-info"
@@ -34,7 +30,10 @@ def distribution(name, version, requires=(), files=None, extra="", entry_points=
     if entry_points:
         contents[f"{info}/entry_points.txt"] = entry_points
     contents = {path: data.encode() if isinstance(data, str) else data for path, data in contents.items()}
-    rows = [record_row(path, data) for path, data in contents.items()]
+    rows = [
+        f"{path},sha256={base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip('=')},{len(data)}\n"
+        for path, data in contents.items()
+    ]
     return contents | {f"{info}/RECORD": "".join([*rows, f"{info}/RECORD,,\n"]).encode()}
 
 

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import http.server
 import json
+import os
 import re
 import shutil
 import socket
@@ -205,7 +206,9 @@ class Registry:
     def __enter__(self):
         command = [self._program, "serve", self.folder / "config.yml"]
         with (self.folder / "requests.log").open("w") as log:
-            self._process = subprocess.Popen(command, stdout=log, stderr=subprocess.DEVNULL)
+            # Its heap is so small that collecting it, as often as Go would, is a third of its work.
+            env = os.environ | {"GOGC": "1000"}
+            self._process = subprocess.Popen(command, env=env, stdout=log, stderr=subprocess.DEVNULL)
         wait_until(lambda: _listens(self._port), "the registry")
         return self
 
