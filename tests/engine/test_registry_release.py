@@ -2,10 +2,23 @@
 
 import json
 
+import pytest
+
 from tests.rig.engine import SMALL
 from tests.rig.project import statuses
 
 
+# What a front does is no matter of the image store, so each stand-in gets one direction.
+@pytest.mark.parametrize(
+    ("machines", "front"),
+    [
+        ("to-containerd", "distribution"),
+        ("from-containerd", "distribution"),
+        ("to-containerd", "harbor"),
+        ("from-containerd", "quay"),
+    ],
+    indirect=True,
+)
 def test_a_registry_channel_is_read_tested_and_rolled_back_from_an_empty_home(machines, front):
     builder, other = machines
     channel = f"{front.host}/ml/train:prod"

@@ -4,19 +4,22 @@ import hashlib
 import importlib.util
 import json
 import marshal
+import operator
 import os
 import stat
 import types
 
 # The engine's own.
 SKIPPED = {"/proc", "/sys", "/dev", "/.dockerenv", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/etc/mtab"}
+# Every field of a code object but its constants, which may hold more code. Methods are no fields.
+_NAMES = [name for name in dir(types.CodeType) if name.startswith("co_") and name not in ("co_consts", "co_lnotab")]
+_FIELDS = operator.attrgetter(*(name for name in _NAMES if not callable(getattr(types.CodeType, name))))
 
 
 def plain(value):
     """Marshal writes equal code in different ways, so the code is compared and not its bytes."""
     if isinstance(value, types.CodeType):
-        names = (name for name in dir(value) if name.startswith("co_") and name != "co_lnotab")
-        return [plain(getattr(value, name)) for name in names if not callable(getattr(value, name))]
+        return [_FIELDS(value), plain(value.co_consts)]
     if isinstance(value, frozenset):
         return sorted(map(ascii, value))
     return tuple(map(plain, value)) if isinstance(value, tuple) else value
