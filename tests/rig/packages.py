@@ -65,20 +65,6 @@ def real_wheels(folder, *patterns):
     return folder
 
 
-def relabelled_torch(folder, version):
-    """Real torch under a vendor's version. Only its metadata folder is written anew."""
-    original = next((CACHE / "wheels").glob("torch-*.whl"))
-    path = Path(shutil.copy(original, Path(folder) / f"torch-{version}-cp311-cp311-linux_x86_64.whl"))
-    with zipfile.ZipFile(path, "a") as archive:
-        old = [entry for entry in archive.infolist() if ".dist-info/" in entry.filename]
-        contents = {entry.filename: archive.read(entry) for entry in old}
-        archive.filelist = [entry for entry in archive.filelist if entry not in old]
-        for name, data in contents.items():
-            renamed = name.replace("2.13.0+cpu", version)
-            archive.writestr(zipfile.ZipInfo(renamed), data.replace(b"2.13.0+cpu", version.encode()))
-    return path
-
-
 def tar(path, files):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with tarfile.open(path, "w:gz") as archive:

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import http.server
 import json
+import os
 import re
 import shutil
 import socket
@@ -191,7 +192,7 @@ class Registry:
         self.host = f"127.0.0.1:{self._port}"
         folder.mkdir(exist_ok=True)
         storage = {"filesystem": {"rootdirectory": str(folder / "data")}, "delete": {"enabled": True}}
-        config = {"version": "0.1", "storage": storage, "http": {"addr": self.host}}
+        config = {"version": "0.1", "storage": storage, "http": {"addr": self.host}, "log": {"level": "error"}}
         if auth:
             config["auth"] = auth
         if login:
@@ -205,7 +206,9 @@ class Registry:
     def __enter__(self):
         command = [self._program, "serve", self.folder / "config.yml"]
         with (self.folder / "requests.log").open("w") as log:
-            self._process = subprocess.Popen(command, stdout=log, stderr=subprocess.DEVNULL)
+            # Its heap is so small that collecting it, as often as Go would, is a third of its work.
+            env = os.environ | {"GOGC": "1000"}
+            self._process = subprocess.Popen(command, env=env, stdout=log, stderr=subprocess.DEVNULL)
         wait_until(lambda: _listens(self._port), "the registry")
         return self
 
