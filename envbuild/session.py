@@ -1,23 +1,24 @@
 """What one command has at hand. Nothing is opened until it is needed."""
 
 import getpass
+import os
 import socket
 import time
 from contextlib import AbstractContextManager
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 from envbuild import files, locks, resources
+from envbuild.buildkit.build import Builder
 from envbuild.engine.client import Engine
 from envbuild.home.ledger import Ledger
 from envbuild.home.store import Store
 from envbuild.model.document import digest_of
 from envbuild.model.names import ImageName
-from envbuild.places.engine_images import EngineImages
 from envbuild.places.repository import Repository
 from envbuild.places.store import StorePlace
 from envbuild.progress import Progress
-from envbuild.runners.docker import DockerRunner
+from envbuild.runners.engines import OpenEngine, default_address, open_engine, stands_in_for_docker
 from envbuild.runners.kinds import RunnerContext, open_runner
 from envbuild.runners.options import Site
 from envbuild.runners.runner import EngineRunner, Runner
@@ -43,26 +44,41 @@ class Session:
     def images(self) -> StorePlace:
         return StorePlace(self.ledger.db, self.store)
 
+    @cached_property
+    def _default_address(self) -> str | None:
+        return default_address(os.environ)
+
+    def build_where_checks_run(self, address: str | None) -> None:
+        """Makes that engine the default one, if it is Podman and Docker is absent."""
+        if stands_in_for_docker(address, os.environ):
+            self._default_address = address
+
+    def _opened(self, address: str | None = None) -> OpenEngine:
+        address = address or self._default_address
+        return self.once.do(("engine", address), lambda: open_engine(address, lambda: self.images, self.progress))
+
     @property
     def engine(self) -> Engine:
-        return self.engine_named(None)
+        """The default one, on which images are built and channels are kept."""
+        return self._opened().engine
 
     def engine_named(self, name: str | None) -> Engine:
-        return self.once.do(("engine", name), lambda: Engine(name, self.progress))
+        return self._opened(name).engine
 
     @property
     def runner(self) -> EngineRunner:
-        """The default engine, on which images are built and channels are kept."""
-        return self._engine_runner(None)
+        return self._opened().runner()
 
-    def _engine_runner(self, name: str | None) -> EngineRunner:
-        return self.once.do(("runner", name), lambda: DockerRunner(EngineImages(self.engine_named(name), self.images)))
+    @property
+    def builder(self) -> Builder:
+        return self._opened().builder
 
     def runner_named(self, address: str | None, site: Site | None = None) -> Runner:
         """For the value of --engine."""
-        site = site or Site()
-        engine_runner = partial(self._engine_runner, address)
-        context = RunnerContext(address, site, self.home, self.images, self.progress, engine_runner)
+        address, site = address or self._default_address, site or Site()
+        context = RunnerContext(
+            address, site, self.home, self.images, self.progress, lambda: self._opened(address).runner()
+        )
         return self.once.do(("runner", address, repr(site)), lambda: open_runner(context))
 
     def repository(self, name: ImageName) -> Repository:

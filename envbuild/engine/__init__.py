@@ -1,1 +1,1 @@
-"""The only code that talks to Docker engines and image registries."""
+"""The only code that talks to Docker and Podman about their images."""

@@ -2,10 +2,11 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import docker
@@ -15,16 +16,16 @@ import urllib3
 from docker.constants import MINIMUM_DOCKER_API_VERSION
 
 from envbuild.engine.api import Api, TransferApi
+from envbuild.engine.client import Engine, EngineDescription, EngineImage, EngineRefusal, failed_pull, refusal
 from envbuild.engine.endpoint import connect
 from envbuild.engine.owner import OWNER_LABEL, is_orphan, owner_label
-from envbuild.errors import EnvbuildError, Refused, Unavailable, disk_full
+from envbuild.errors import Unavailable
 from envbuild.model.image import Image
 from envbuild.model.names import ImageName
 from envbuild.progress import Progress
 from envbuild.tasks import Once, stop_if_interrupted
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "loongarch64": "loong64"}
-_ABSENT = ("not found", "manifest unknown", "no matching manifest", "does not match the specified platform")
 # How long the engine may be silent. Before it sends the first byte of an image, it may copy all of it.
 _PING_SECONDS = 10
 _SHORT_SECONDS = 120
@@ -32,23 +33,10 @@ _LONG_SECONDS = 3600
 _CONNECTIONS = 32
 
 
-@dataclass(frozen=True)
-class EngineImage:
-    id: str
-    content: Image
-    size: int
-    repo_digests: list[str]
-
-
-class EngineRefusal(Unavailable):
-    """The engine answered, with an error."""
-
-
-class Engine:
+class DockerEngine(Engine):
     def __init__(self, name: str | None = None, progress: Progress | None = None) -> None:
         """`name` is a URL or a context; without it, the engine that the docker CLI would use."""
-        # By the engine's id: every image that this command has looked at, and so all that it has made.
-        self.inspected: dict[str, Image] = {}
+        self.inspected = {}
         self._once = Once()
         self._progress = progress or Progress()
         self.env = dict(os.environ)
@@ -92,20 +80,17 @@ class Engine:
             yield
         except docker.errors.APIError as error:
             stop_if_interrupted()
-            raise self._refusal(str(error.explanation or error)) from None
+            raise refusal(self.endpoint, str(error.explanation or error)) from None
         except (docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
             stop_if_interrupted()
             hint = "Start Docker, or point DOCKER_HOST at an engine that runs."
+            if shutil.which("podman"):
+                hint += " To use Podman instead, set ENVBUILD_ENGINE=podman://."
             if "Permission denied" in str(error):
                 hint = "Join the docker group, or run as root."
             if isinstance(error, requests.Timeout):
                 hint = "The engine is frozen or overloaded. Check its host, and restart Docker if need be."
             raise Unavailable("no-engine", f"No answer from the engine at {self.endpoint}: {error}", hint) from None
-
-    def _refusal(self, explanation: str) -> Unavailable:
-        if "no space left" in explanation.lower():
-            return disk_full(f"the engine at {self.endpoint}")
-        return EngineRefusal("engine", f"The engine said: {explanation}", "`envbuild doctor` checks the engine.")
 
     @cached_property
     def info(self) -> dict[str, Any]:
@@ -115,8 +100,17 @@ class Engine:
                 "podman" in part.get("Name", "").lower() for part in self.api.version().get("Components") or []
             ):
                 message = f"{self.endpoint} is Podman, whose Docker socket ignores the runtime that is asked for."
-                raise Unavailable("podman", message, "Use a Docker engine, 20.10 or later.")
+                hint = "On that host, give --engine podman:// or set ENVBUILD_ENGINE=podman://."
+                raise Unavailable("podman", message, hint)
         return info
+
+    def describe(self) -> EngineDescription:
+        return EngineDescription(
+            title=f"Docker {self.info['ServerVersion']}",
+            storage=Path(self.info.get("DockerRootDir", "/")),
+            how_to_add_runtime="register its runtime in daemon.json, and restart Docker",
+            prune_command="docker builder prune",
+        )
 
     @property
     def name(self) -> str:
@@ -131,9 +125,11 @@ class Engine:
     def runtimes(self) -> list[str]:
         return sorted(self.info.get("Runtimes") or ())
 
+    def has_runtime(self, name: str) -> bool:
+        return name in self.runtimes
+
     @property
     def plain_runtime(self) -> str | None:
-        """A vendor's runtime is often the default, and would put the host's driver into what we look at."""
         return "runc" if "runc" in self.runtimes else None
 
     @property
@@ -141,8 +137,20 @@ class Engine:
         return "io.containerd.snapshotter" in str(self.info.get("DriverStatus"))
 
     @property
+    def makes_up_digests(self) -> bool:
+        return self.has_containerd_store
+
+    @property
+    def hides_other_platforms(self) -> bool:
+        return self.has_containerd_store
+
+    @property
     def is_local(self) -> bool:
         return self.endpoint.startswith("unix:")
+
+    @property
+    def shares_this_kernel(self) -> bool:
+        return self.is_local and "Desktop" not in self.info.get("OperatingSystem", "")
 
     def inspect(self, reference: str) -> EngineImage | None:
         with self.talking():
@@ -154,18 +162,12 @@ class Engine:
         self.inspected[data["Id"]] = content
         return EngineImage(data["Id"], content, data.get("Size") or 0, data.get("RepoDigests") or [])
 
-    def holding(self, reference: str, content_id: str) -> EngineImage | None:
-        """The image of that name, if it has that content."""
-        image = self.inspect(reference)
-        return image if image and image.content.id == content_id else None
-
     def tag(self, image: str, reference: str) -> None:
         name = ImageName.parse(reference)
         with self.talking():
             self.api.tag(image, name.repository, name.tag, force=True)
 
     def untag(self, reference: str) -> bool:
-        """False if the tag is not there, or a container still needs it."""
         tagged = self.inspect(reference)
         with self.talking():
             try:
@@ -187,7 +189,7 @@ class Engine:
         with self.talking():
             return [image["Id"] for image in self.api.images()]
 
-    def is_published(self, name: ImageName) -> bool:
+    def is_published(self, name: ImageName, platform: str) -> bool:
         try:
             with self.talking():
                 self.api.inspect_distribution(str(name))
@@ -196,7 +198,6 @@ class Engine:
         return True
 
     def pull(self, name: ImageName, platform: str | None = None) -> str | None:
-        """Returns the digest that the registry gave."""
         try:
             with self.talking():
                 wanted = name.digest or name.tag or "latest"
@@ -204,11 +205,7 @@ class Engine:
                     self.transfers.pull(name.repository, wanted, True, decode=True, platform=platform)
                 )
         except EngineRefusal as error:
-            message = f"Cannot pull {name}. {error.message}"
-            if any(sign in error.message.lower() for sign in _ABSENT):
-                raise Refused("no-image", message, "Check the name, or load the image from a copy.") from None
-            hint = "Check the network and `docker login`, use --mirror, or load the image with `docker load`."
-            raise Unavailable("no-registry", message, hint) from None
+            raise failed_pull(name, error, "docker") from None
         statuses = (event.get("status", "") for event in events)
         return next((status.removeprefix("Digest: ") for status in statuses if status.startswith("Digest: ")), None)
 
@@ -223,7 +220,7 @@ class Engine:
         said = "".join(event.get("stream", "") for event in events)
         loaded = re.search(r"Loaded image ID: (sha256:\w+)", said)
         if not loaded:
-            raise self._refusal(said.strip() or "nothing, when asked to load an image")
+            raise refusal(self.endpoint, said.strip() or "nothing, when asked to load an image")
         return loaded[1]
 
     def require_unpacked(self, image: str) -> None:
@@ -235,7 +232,6 @@ class Engine:
             self.api.remove_container(container["Id"], v=True, force=True)
 
     def remove_orphans(self) -> None:
-        """Remove the containers of commands on this machine that were killed outright; one may still hold a card."""
         with self.talking():
             for container in self.api.containers(all=True, filters={"label": OWNER_LABEL}):
                 if is_orphan(container["Labels"][OWNER_LABEL]):
@@ -248,16 +244,7 @@ class Engine:
         for event in events:
             stop_if_interrupted()
             if "errorDetail" in event or "error" in event:
-                raise self._refusal(event.get("errorDetail", {}).get("message") or event.get("error", ""))
+                raise refusal(self.endpoint, event.get("errorDetail", {}).get("message") or event.get("error", ""))
             if not event.get("progressDetail"):
                 kept.append(event)
         return kept
-
-    @contextmanager
-    def temporary_tag(self, reference: str) -> Iterator[str]:
-        try:
-            yield reference
-        finally:
-            # `gc` removes what is left.
-            with suppress(EnvbuildError):
-                self.untag(reference)

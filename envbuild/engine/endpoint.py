@@ -19,31 +19,40 @@ from docker.utils import kwargs_from_env
 from envbuild.errors import BadInput, Unavailable
 from envbuild.model.urls import Url
 
-_DEFAULT = "unix:///var/run/docker.sock"
+DEFAULT_SOCKET = "unix:///var/run/docker.sock"
 
 
 def connect(env: Mapping[str, str]) -> tuple[str, dict[str, Any]]:
     """The endpoint's URL, and the SDK client's arguments."""
+    url, options = find(env)
+    return url, options | {"base_url": _tunnel(url) if url.startswith("ssh://") else url}
+
+
+def find(env: Mapping[str, str]) -> tuple[str, dict[str, Any]]:
     options: dict[str, Any] = dict(kwargs_from_env(environment=env))
     if "base_url" not in options:
         options |= _context(env)
-    url = options.get("base_url", _DEFAULT)
+    url = options.get("base_url", DEFAULT_SOCKET)
     parsed = Url.parse(url)
     if parsed.login and parsed.login[1]:
         hint = "Docker takes none there. Use an ssh key, or a context with TLS certificates."
         raise BadInput("unknown-engine", f"The URL of the engine at {parsed} holds a password.", hint)
-    return url, options | {"base_url": _tunnel(url) if url.startswith("ssh://") else url}
+    return url, options
 
 
 def config_folder(env: Mapping[str, str]) -> Path:
     return Path(env.get("DOCKER_CONFIG") or Path.home() / ".docker")
 
 
+def context_name(env: Mapping[str, str]) -> str | None:
+    name = env.get("DOCKER_CONTEXT") or _current_context(config_folder(env) / "config.json")
+    return name if name != "default" else None
+
+
 def _context(env: Mapping[str, str]) -> dict[str, Any]:
     """The SDK finds no context unless there is also a config.json, which `docker context create` does not write."""
-    folder = config_folder(env)
-    name = env.get("DOCKER_CONTEXT") or _current_context(folder / "config.json")
-    if not name or name == "default":
+    folder, name = config_folder(env), context_name(env)
+    if not name:
         return {}
     key = hashlib.sha256(name.encode()).hexdigest()
     try:

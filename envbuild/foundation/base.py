@@ -17,7 +17,7 @@ _EMULATORS = {"linux/arm64": "aarch64", "linux/amd64": "x86_64"}
 def require_platform(engine: Engine, platform: str) -> None:
     """Only a local Linux engine shows its emulators; another is found out by the first container."""
     emulators = Path("/proc/sys/fs/binfmt_misc")
-    if platform == engine.platform or not engine.is_local or "Desktop" in engine.info.get("OperatingSystem", ""):
+    if platform == engine.platform or not engine.shares_this_kernel:
         return
     if not any(emulators.glob(f"*{_EMULATORS.get(platform, platform.partition('/')[2])}*")):
         message = f"The engine is {engine.platform}, and cannot run {platform}."
@@ -86,7 +86,7 @@ class Bases:
         if self.offline:
             raise Unavailable("offline", f"{name} would have to be pulled.", "Run once without --offline.")
         with self.progress.task(f"pulling {name}"):
-            if self.engine.has_containerd_store and platform != self.engine.platform:
+            if self.engine.hides_other_platforms and platform != self.engine.platform:
                 return self._pull_one_platform(name, platform)
             digest = self.engine.pull(name, platform) or name.digest
             return digest, self.engine.inspect(str(replace(name, tag=None) if name.digest else name))
@@ -107,13 +107,15 @@ class Bases:
         return whole.digest, self.engine.inspect(str(exact))
 
     def _published_digest(self, name: ImageName, image: EngineImage) -> str | None:
-        repository = name.repository.removeprefix("docker.io/").removeprefix("library/")
-        digest = next((one.partition("@")[2] for one in image.repo_digests if one.startswith(f"{repository}@")), None)
-        if digest and self.engine.has_containerd_store:
-            # That store makes up a digest for every tag, pushed or not.
-            asked = name.registry and not self.offline
-            return digest if asked and self.engine.is_published(replace(name, tag=None, digest=digest)) else None
-        return digest
+        digests = image.digests_in(name)
+        if not self.engine.makes_up_digests:
+            return next(iter(digests), None)
+        if self.offline or not name.registry:
+            return None
+        for digest in digests:
+            if self.engine.is_published(replace(name, tag=None, digest=digest), image.content.platform):
+                return digest
+        return None
 
     @staticmethod
     def _wrong_platform(reference: str, image: EngineImage | None, platform: str) -> Refused:

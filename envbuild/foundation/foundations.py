@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from envbuild.buildkit.build import BuildOptions, build
+from envbuild.buildkit.build import Build, BuildOptions
 from envbuild.buildkit.dockerfile import Rendered, write_dockerfile
 from envbuild.downloads.downloader import Downloader
 from envbuild.engine.client import EngineImage
@@ -193,16 +193,8 @@ class Foundations:
         # A builder outside the engine cannot see the engine's tags.
         if options.builder and (published := published_base(rendered.base)):
             start = str(published.through(self.mirrors))
-        build(
-            self.session.engine,
-            file,
-            context,
-            tag,
-            platform=rendered.base.platform,
-            arguments={"BASE": start},
-            log=self.log(spec),
-            options=options.for_cell(slug(spec.cell.name)),
-        )
+        options = options.for_cell(slug(spec.cell.name))
+        self.session.builder.build(Build(file, context, start, tag, rendered.base.platform, self.log(spec), options))
 
     def survey(self, spec: Spec, foundation: Foundation) -> Survey:
         python = spec.settings.python

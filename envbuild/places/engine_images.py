@@ -1,9 +1,10 @@
-"""Which layers an engine has. Docker tells that only image by image."""
+"""Which layers an engine has. It tells that only image by image."""
 
 import json
 import threading
 from collections.abc import Iterator
 from dataclasses import astuple
+from typing import Generic, TypeVar
 
 from envbuild import tarstream
 from envbuild.engine.client import Engine
@@ -14,11 +15,13 @@ from envbuild.tasks import Locks
 
 LARGEST_JSON = 16 << 20
 
+SomeEngine = TypeVar("SomeEngine", bound=Engine)
 
-class EngineImages:
+
+class EngineImages(Generic[SomeEngine]):
     """Shared by a command's threads, which then never send one layer at the same time."""
 
-    def __init__(self, engine: Engine, spool: StorePlace) -> None:
+    def __init__(self, engine: SomeEngine, spool: StorePlace) -> None:
         self.engine, self.spool = engine, spool
         self.locks = Locks()
         self._listing = threading.Lock()

@@ -1,6 +1,5 @@
 """Docker as a runner: containers that never outlive the command. Files are copied in, so it may be remote."""
 
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,28 +8,27 @@ import docker.errors
 import docker.types
 
 from envbuild import tarstream, tasks
-from envbuild.engine.client import Engine, EngineRefusal
+from envbuild.engine.client import EngineRefusal
+from envbuild.engine.docker import DockerEngine
 from envbuild.engine.endpoint import docker_program
 from envbuild.engine.owner import OWNER_LABEL, owner_label
 from envbuild.errors import EnvbuildError
 from envbuild.files import chunks, unique
 from envbuild.model.proving import RunOptions
-from envbuild.places.engine import EnginePlace
+from envbuild.places.engine_docker import DockerPlace
 from envbuild.places.engine_images import EngineImages
-from envbuild.progress import timer
 from envbuild.runners.docker_devices import reach_devices
+from envbuild.runners.docker_options import access_options, requested_options
+from envbuild.runners.engine_output import KILLED, follow
 from envbuild.runners.kinds import RunnerContext
 from envbuild.runners.launch import CommandLine, RunRequest
 from envbuild.runners.options import DeviceRequest
 from envbuild.runners.runner import Access, DeviceAccess, ImageSource, Job, Outcome, Runner
 from envbuild.runners.running import CHANNEL_KEY, RunningContainer
 
-_MOST_OUTPUT = 32 << 20
-_KILLED = 137
-
 
 class DockerContainer:
-    def __init__(self, engine: Engine, name: str, job: Job) -> None:
+    def __init__(self, engine: DockerEngine, name: str, job: Job) -> None:
         self._engine, self.name, self._job = engine, name, job
 
     def start(self) -> None:
@@ -42,31 +40,17 @@ class DockerContainer:
             self.start()
         except EngineRefusal as refusal:
             return Outcome(None, refusal.message)
-        expired = threading.Event()
-        output = bytearray()
-        sign, patience = self._job.sign_of_life or ("", self._job.timeout)
-
         with self._engine.talking():
             stream = self._engine.api.logs(self.name, stream=True, follow=True)
 
-            def expire(only_if_silent: bool) -> None:
-                if not (only_if_silent and sign.encode() in output):
-                    expired.set()
-                    self.kill()
-                    # A process that is stuck in a driver outlives the kill, and would keep the stream open.
-                    with suppress(OSError, AttributeError):
-                        stream.close()
+            def hang_up() -> None:
+                with suppress(OSError, AttributeError):
+                    stream.close()
 
-            with timer(self._job.timeout, lambda: expire(False)), timer(patience, lambda: expire(True)):
-                for chunk in stream:
-                    output += chunk
-                    if self._job.on_output:
-                        self._job.on_output(self, chunk)
-                    if len(output) > _MOST_OUTPUT:
-                        del output[_MOST_OUTPUT // 4 : _MOST_OUTPUT // 2]
-            exit_code = _KILLED if expired.is_set() else self._engine.api.wait(self.name)["StatusCode"]
+            output, timed_out = follow(self, self._job, stream, hang_up)
+            exit_code = KILLED if timed_out else self._engine.api.wait(self.name)["StatusCode"]
         tasks.stop_if_interrupted()
-        return Outcome(exit_code, output.decode(errors="replace"), expired.is_set())
+        return Outcome(exit_code, output, timed_out)
 
     def put(self, files: Mapping[str, bytes | Path]) -> None:
         with self._engine.talking():
@@ -93,7 +77,7 @@ class DockerContainer:
 
 
 class DockerRunner:
-    def __init__(self, images: EngineImages) -> None:
+    def __init__(self, images: EngineImages[DockerEngine]) -> None:
         self._images, self.engine = images, images.engine
 
     @property
@@ -116,8 +100,8 @@ class DockerRunner:
     def plain_runtime(self) -> str | None:
         return self.engine.plain_runtime
 
-    def place(self, image: str) -> EnginePlace:
-        return EnginePlace(self._images, image)
+    def place(self, image: str) -> DockerPlace:
+        return DockerPlace(self._images, image)
 
     def obtain(self, image: ImageSource) -> str:
         image.copy_to(self.place(image.name))
@@ -144,7 +128,7 @@ class DockerRunner:
     def launch(self, image: str, access: Access, request: RunRequest) -> CommandLine:
         docker_program()
         engine = self.engine.cli_options
-        options = [*_cli_options(access), *_requested_options(request)]
+        options = [*access_options(access), *requested_options(request)]
         return CommandLine(["docker", *engine, "run", "--rm", "--pull=never", *options, image, *request.command])
 
     def running(self) -> list[RunningContainer]:
@@ -176,31 +160,7 @@ def open_runner(context: RunnerContext) -> Runner:
     return context.engine_runner()
 
 
-def _cli_options(access: Access) -> list[str]:
-    gpus = access.gpus and (access.gpus if access.gpus == "all" else f'"device={access.gpus}"')
-    single = {"runtime": access.runtime, "gpus": gpus, "shm-size": access.shm_size}
-    return [
-        *(f"--{name}={value}" for name, value in single.items() if value),
-        *(f"--env={name}={value}" for name, value in access.env.items()),
-        *(f"--device={device}" for device in access.devices),
-        *(f"--volume={mount}" for mount in access.mounts),
-    ]
-
-
-def _requested_options(request: RunRequest) -> list[str]:
-    options = ["--interactive"]
-    if request.has_terminal:
-        options.append("--tty")
-    options += [f"--volume={volume}" for volume in request.volumes]
-    options += [f"--env={variable}" for variable in request.env]
-    if request.network:
-        options.append(f"--network={request.network}")
-    if request.no_entrypoint:
-        options.append("--entrypoint=")
-    return options
-
-
-def _create(engine: Engine, name: str, job: Job) -> None:
+def _create(engine: DockerEngine, name: str, job: Job) -> None:
     access = job.access
     gpus = {"count": -1} if access.gpus == "all" else {"device_ids": (access.gpus or "").split(",")}
     host = engine.api.create_host_config(

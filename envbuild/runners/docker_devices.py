@@ -38,17 +38,18 @@ def reach_devices(runner: Runner, engine: Engine, image: str, options: RunOption
 
 def choose_runtime(engine: Engine, options: RunOptions, wish: DeviceRequest) -> tuple[str | None, str | None]:
     """The runtime, and a notice if it stands in for the one that was asked for."""
-    if wish.runtime in engine.runtimes:
+    if wish.runtime and engine.has_runtime(wish.runtime):
         return wish.runtime, None
     if wish.runtime and wish.runtime not in options.runtimes:
         return None, None
-    found = next((runtime for runtime in options.runtimes if runtime in engine.runtimes), None)
+    found = next(filter(engine.has_runtime, options.runtimes), None)
     return found, found and wish.runtime and f"The engine has no runtime '{wish.runtime}'; using '{found}' instead."
 
 
 def missing_runtime(engine: Engine, options: RunOptions, wish: DeviceRequest) -> str:
     wanted = options.runtimes if wish.runtime in (None, engine.plain_runtime, *options.runtimes) else [wish.runtime]
-    return f"the engine has no runtime {' or '.join(map(repr, wanted))} (it has {', '.join(engine.runtimes)})"
+    known = sorted({*engine.runtimes, *filter(engine.has_runtime, options.runtimes)})
+    return f"the engine has no runtime {' or '.join(map(repr, wanted))} (it has {', '.join(known)})"
 
 
 def _cards(options: RunOptions, wish: DeviceRequest, present: set[str]) -> list[str]:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from envbuild.buildkit.build import buildkit_program
 from envbuild.checks.devices import Obstacle
 from envbuild.engine.client import Engine
 from envbuild.errors import BadInput, EnvbuildError
@@ -32,31 +31,33 @@ def doctor(session: Session, stack_name: str | None, wish: DeviceRequest) -> tup
     findings: list[Finding] = []
     engine: Engine | None = None
     try:
-        version = session.engine.info["ServerVersion"]
+        title = session.engine.describe().title
         engine = session.engine
-        findings.append(Finding("engine", "ok", f"Docker {version}, {engine.platform}, at {engine.endpoint}"))
-        findings.append(Finding("buildkit", "ok", f"through {buildkit_program(engine)}"))
+        findings.append(Finding("engine", "ok", f"{title}, {engine.platform}, at {engine.endpoint}"))
+        findings.append(Finding("buildkit", "ok", f"through {session.builder.program()}"))
     except EnvbuildError as error:
         findings.append(Finding("buildkit" if engine else "engine", "failed", error.message, error.hint))
     if engine:
-        findings.append(_runtime(engine, stack, wish))
+        findings.append(_runtime(session, stack, wish))
     host = Host() if stack else None
     if stack and stack.run.reader:
         host, seen = _cards(session, engine, stack, wish)
         findings += seen
-    findings += _disk("disk", session.home)
+    findings += _disk("disk", session.home, engine)
     if engine and engine.is_local:
-        findings += _disk("engine disk", Path(engine.info["DockerRootDir"]))
+        findings += _disk("engine disk", engine.describe().storage, engine)
     return [*findings, _store(session), _records(session), *_sharing(session.home)], host
 
 
-def _runtime(engine: Engine, stack: Stack | None, wish: DeviceRequest) -> Finding:
-    options = (stack or Stack()).run
+def _runtime(session: Session, stack: Stack | None, wish: DeviceRequest) -> Finding:
+    engine, options = session.engine, (stack or Stack()).run
     runtime, notice = choose_runtime(engine, options, wish)
     if runtime or not (options.runtimes or wish.runtime):
         return Finding("runtime", "ok", notice or runtime or ", ".join(engine.runtimes))
+    if engine.is_local and (kind := session.runner.device_access("", options, wish).access.resource):
+        return Finding("runtime", "ok", f"none is needed: the cards are CDI devices of the kind {kind}")
     message = missing_runtime(engine, options, wish)
-    remedy = "Install the vendor's container toolkit, register its runtime in daemon.json, and restart Docker."
+    remedy = f"Install the vendor's container toolkit, {engine.describe().how_to_add_runtime}."
     if options.without_runtime and not wish.runtime:
         return Finding("runtime", "warning", f"{message}; the cards will be passed in without one", remedy)
     return Finding("runtime", "failed", message, remedy)
@@ -96,7 +97,7 @@ def _view(tool: str, where: str, host: Host, obstacle: Obstacle | None) -> Findi
     return Finding("cards", "failed", f"{where}: {obstacle.detail}", remedy)
 
 
-def _disk(name: str, path: Path) -> Iterator[Finding]:
+def _disk(name: str, path: Path, engine: Engine | None) -> Iterator[Finding]:
     try:
         free = shutil.disk_usage(next(folder for folder in (path, *path.parents) if folder.exists())).free
     except OSError:
@@ -105,7 +106,8 @@ def _disk(name: str, path: Path) -> Iterator[Finding]:
     if free >= _LITTLE_SPACE:
         yield Finding(name, "ok", message)
     else:
-        remedy = "One SDK image takes 15 GiB or more. Run `envbuild gc` and `docker builder prune`."
+        pruning = f" and `{engine.describe().prune_command}`" if engine else ""
+        remedy = f"One SDK image takes 15 GiB or more. Run `envbuild gc`{pruning}."
         yield Finding(name, "failed" if free < _NO_SPACE else "warning", message, remedy)
 
 

@@ -83,7 +83,8 @@ def _look_ahead(
     repository: Repository | None,
 ) -> None:
     """What would stop every cell is one error, and comes before the work."""
-    session.engine.info  # noqa: B018
+    session.build_where_checks_run(options.engine)
+    session.engine.platform  # noqa: B018
     if repository:
         repository.has_tag("envbuild-ping")
     for outcome in outcomes:

@@ -10,10 +10,17 @@ from envbuild.session import Session
 from tests.rig.engine import SMALL
 
 
-@pytest.fixture(params=["docker"])
-def runner(engine, tmp_path, monkeypatch):
+@pytest.fixture(params=["docker", "podman"])
+def site(request):
+    if request.param == "podman":
+        return request.getfixturevalue("podman_here").with_base()
+    return request.getfixturevalue("docker_site")
+
+
+@pytest.fixture
+def runner(site, tmp_path, monkeypatch):
     monkeypatch.setenv("ENVBUILD_HOME", str(tmp_path))
-    return Session(Progress()).runner_named(engine.url)
+    return Session(Progress()).runner_named(site.address)
 
 
 def shell(script, timeout=60, access=None, **details):
@@ -23,6 +30,22 @@ def shell(script, timeout=60, access=None, **details):
 def test_a_job_gives_back_its_output_and_exit_code(runner):
     outcome = run_job(runner, shell('echo "$WORD" >&2; exit 7', access=Access(env={"WORD": "a 'b' $c"})))
     assert (outcome.exit_code, outcome.output, outcome.timed_out) == (7, "a 'b' $c\n", False)
+
+
+def test_variables_and_arguments_arrive_as_they_are(runner):
+    env = {"LINES": "a\nb=c\r", "QUOTED": ' "a" # b ', "EMPTY": ""}
+    script = 'printf "%s|" "$LINES" "$QUOTED" "${EMPTY-unset}" "$0"'
+    job = Job(SMALL, ["/bin/sh", "-c", script, "--rm"], 60, Access(env=env))
+    assert run_job(runner, job).output == 'a\nb=c\r| "a" # b ||--rm|'
+
+
+def test_a_job_may_end_with_the_engines_own_exit_code(runner):
+    assert run_job(runner, shell("exit 125")).exit_code == 125
+
+
+def test_any_user_can_read_the_files(runner):
+    outcome = run_job(runner, shell(f"cat {WORK}/a/b", files={f"{WORK}/a/b": b"text"}, user="1234"))
+    assert (outcome.exit_code, outcome.output) == (0, "text")
 
 
 def test_files_go_in_and_come_out(runner):
@@ -41,8 +64,8 @@ def test_a_command_that_cannot_start_says_why(runner):
     assert outcome.exit_code is None and "/absent" in outcome.output
 
 
-def test_a_job_gets_the_cards_or_is_told_why_not(runner, engine):
-    engine.plug_in({}, count=2)
+def test_a_job_gets_the_cards_or_is_told_why_not(runner, site):
+    site.plug_in({}, count=2)
     options = RunOptions(runtimes=["mt"], select="MTHREADS_VISIBLE_DEVICES")
     cards = runner.device_access(SMALL, options, DeviceRequest())
     assert run_job(runner, shell("echo $RIG_CARDS", access=cards.access)).output == "2\n"

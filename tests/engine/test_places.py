@@ -8,7 +8,8 @@ from dataclasses import replace
 import pytest
 import zstandard
 
-from envbuild.engine.client import Engine
+from envbuild.engine.docker import DockerEngine
+from envbuild.engine.podman import PodmanEngine
 from envbuild.errors import EnvbuildError, Refused
 from envbuild.home.database import Database
 from envbuild.home.store import Store
@@ -16,8 +17,9 @@ from envbuild.model.image import Image
 from envbuild.model.names import ImageName
 from envbuild.places.archive import ArchivePlace
 from envbuild.places.blobs import Blob, decompressed
-from envbuild.places.engine import EnginePlace
+from envbuild.places.engine_docker import DockerPlace
 from envbuild.places.engine_images import EngineImages
+from envbuild.places.engine_podman import PodmanPlace
 from envbuild.places.place import copy
 from envbuild.places.registry import RegistryPlace
 from envbuild.places.repository import Repository
@@ -32,7 +34,7 @@ def new_store(folder):
     return StorePlace(Database(folder / "state.db"), Store(folder / "store"))
 
 
-@pytest.fixture(params=["store", "engine", "engine26", "registry", "archive"])
+@pytest.fixture(params=["store", "engine", "engine26", "podman_here", "registry", "archive"])
 def open_place(request, tmp_path):
     """Each call is as a new command's, in the same home."""
     kind, archive, name = request.param, ArchivePlace(), f"place-{os.urandom(4).hex()}"
@@ -43,8 +45,10 @@ def open_place(request, tmp_path):
         if kind == "registry":
             repository = Repository(ImageName(server.host, name), Progress())
             return RegistryPlace(repository, tag, home, lambda: [(repository, "first")])
+        if kind == "podman_here":
+            return PodmanPlace(EngineImages(PodmanEngine(), home), f"{name}:{tag}")
         if server:
-            return EnginePlace(EngineImages(Engine(server.url), home), f"{name}:{tag}")
+            return DockerPlace(EngineImages(DockerEngine(server.url), home), f"{name}:{tag}")
         return home if kind == "store" else archive
 
     return open_place

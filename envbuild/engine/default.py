@@ -1,0 +1,38 @@
+"""Whether this machine has Docker at all. One that is merely stopped still counts."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from envbuild.engine.endpoint import DEFAULT_SOCKET, context_name, find
+
+
+def has_only_podman(env: Mapping[str, str]) -> bool:
+    if env.get("DOCKER_HOST") or context_name(env) or _is_dockers_socket(DEFAULT_SOCKET):
+        return False
+    docker = shutil.which("docker", path=env.get("PATH"))
+    if docker and not _starts_podman(Path(docker)):
+        return False
+    return shutil.which("podman", path=env.get("PATH")) is not None
+
+
+def lacks_docker_socket(env: Mapping[str, str]) -> bool:
+    url, _ = find(env)
+    return url.startswith("unix://") and not _is_dockers_socket(url)
+
+
+def _is_dockers_socket(url: str) -> bool:
+    path = url.removeprefix("unix://")
+    # The package podman-docker links Docker's socket to Podman's.
+    return os.path.lexists(path) and not os.path.realpath(path).endswith("/podman.sock")
+
+
+def _starts_podman(program: Path) -> bool:
+    """That package's `docker` is a short script, and some hosts have a link instead."""
+    if program.resolve().name == "podman":
+        return True
+    with program.open("rb") as stream:
+        head = stream.read(4096)
+    return head.startswith(b"#!") and re.search(rb"^exec \S*podman\b", head, re.MULTILINE) is not None
