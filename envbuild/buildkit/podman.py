@@ -1,14 +1,18 @@
 """Builds with `podman build`."""
 
 import os
+import re
 import subprocess
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import IO
 
 from envbuild import tasks
 from envbuild.buildkit.build import BUILD_SECONDS, Build, BuildOptions
+from envbuild.buildkit.templating import literal
 from envbuild.engine.podman import PodmanEngine, local_name
 from envbuild.errors import BadInput
 
@@ -57,10 +61,13 @@ class PodmanBuilder:
 
     def build(self, build: Build) -> None:
         self.require(build.options)
+        base = self.engine.inspect(build.base)
+        text = _with_arguments_over_env(build.dockerfile.read_text(encoding="utf-8"), base.content.env if base else {})
         build.log.parent.mkdir(parents=True, exist_ok=True)
-        with build.log.open("ab") as stream:
+        with build.log.open("ab") as stream, tempfile.NamedTemporaryFile() as dockerfile:
+            Path(dockerfile.name).write_text(text, encoding="utf-8")
             start = stream.tell()
-            exit_code = self._run(build, stream)
+            exit_code = self._run(replace(build, dockerfile=Path(dockerfile.name)), stream)
         if exit_code:
             raise build.failure(_essence(build.output_from(start, self.engine.endpoint)))
 
@@ -89,6 +96,18 @@ class PodmanBuilder:
             process.stdin.close()
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_CLEANUP_SECONDS)
+
+
+def _with_arguments_over_env(dockerfile: str, env: Mapping[str, str]) -> str:
+    """BuildKit lets an ARG hide the base's variable of that name, and `build_env` counts on it. Podman does not.
+
+    So such an ARG becomes an ENV, and the base's value is put back at the end.
+    """
+    head, separator, steps = dockerfile.partition("\nFROM ")
+    for name in re.findall(r"^ARG (\w+)=", steps, re.MULTILINE):
+        if name in env:
+            steps = steps.replace(f"\nARG {name}=", f"\nENV {name}=") + f"ENV {name}={literal(env[name])}\n"
+    return head + separator + steps
 
 
 def _essence(output: str) -> list[str]:

@@ -14,7 +14,7 @@ from typing import IO
 from envbuild import tarstream, tasks
 from envbuild.engine.client import refusal
 from envbuild.engine.owner import owner_label
-from envbuild.engine.podman import REMOVE_CONTAINER, PodmanEngine, local_name
+from envbuild.engine.podman import REMOVE_CONTAINER, PodmanEngine
 from envbuild.engine.podman_program import SHORT_SECONDS, Answer, explanation, no_answer, output_of, piped
 from envbuild.errors import EnvbuildError
 from envbuild.files import CHUNK, chunks, unique
@@ -92,9 +92,10 @@ class PodmanContainer:
             options.append("--http-proxy=false")
         if job.user:
             options.append(f"--user={job.user}")
+        image = self._engine.stored_name(job.image)
         if job.through_entrypoint:
-            return [*options, local_name(job.image), *job.command]
-        return [*options, f"--entrypoint={json.dumps([job.command[0]])}", local_name(job.image), *job.command[1:]]
+            return [*options, image, *job.command]
+        return [*options, f"--entrypoint={json.dumps([job.command[0]])}", image, *job.command[1:]]
 
     def start(self) -> None:
         if self._obstacle:
@@ -131,8 +132,12 @@ class PodmanContainer:
             self._podman.call("kill", self.name)
 
     def files_in(self, folder: str) -> Iterator[tuple[str, Iterator[bytes]]]:
-        for member, stream in tarstream.read_files(self._podman.stream("cp", f"{self.name}:{folder}", "-")):
+        archive = self._podman.stream("cp", f"{self.name}:{folder}", "-")
+        for member, stream in tarstream.read_files(archive):
             yield member.name.rpartition("/")[2], chunks(stream)
+        # Only at the very end does Podman say whether that was all.
+        for _ in archive:
+            pass
 
     def testinfra_host(self) -> tuple[str, Mapping[str, str]]:
         return f"podman://{self.name}", dict(os.environ)

@@ -4,8 +4,6 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import yaml
-
 from envbuild.engine.client import Engine
 from envbuild.errors import BadInput
 from envbuild.model.proving import RunOptions
@@ -73,6 +71,9 @@ def _cdi_devices(kind: str) -> list[str]:
 
 
 def _devices_in(path: Path, kind: str) -> list[str]:
+    # Imported here, so that a rollback starts sooner.
+    import yaml
+
     try:
         # JSON is YAML too, except that it may be indented with tabs.
         spec = yaml.load(path.read_bytes().replace(b"\t", b" "), yaml.BaseLoader)
