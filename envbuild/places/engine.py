@@ -1,22 +1,23 @@
-"""A tag on a Docker engine as a place: `docker load` of what it lacks, and `docker save` by way of the store."""
+"""A tag on an engine as a place: a load of what it lacks, and a save by way of the store."""
 
 import io
 import tarfile
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Generic
 
 from envbuild import files, tarstream
 from envbuild.errors import Unavailable
 from envbuild.model.image import Image
-from envbuild.places.blobs import Blob, Descriptor, compression_of, decompressed
-from envbuild.places.engine_images import LARGEST_JSON, EngineImages
-from envbuild.places.oci_layout import Layout
+from envbuild.places.blobs import Blob, Descriptor, compression_of
+from envbuild.places.engine_images import LARGEST_JSON, EngineImages, SomeEngine
 
 
 @dataclass(frozen=True)
-class EnginePlace:
-    images: EngineImages
+class EnginePlace(ABC, Generic[SomeEngine]):
+    images: EngineImages[SomeEngine]
     tag: str
 
     def missing(self, image: Image) -> set[str]:
@@ -39,22 +40,10 @@ class EnginePlace:
 
     def _held_layers(self, image: Image) -> dict[str, Descriptor]:
         """The layers that a load may leave out, and the names to list them by."""
-        closest, depth = self._closest(image)
-        if not self.images.engine.has_containerd_store:
-            # The classic store knows a layer only together with all those below it, and never reads its name.
-            held = set(image.layers[:depth]) - set(image.layers[depth:])
-            return {layer: Descriptor(layer, 0, "none") for layer in held}
-
-        images = self.images.all()
-        descriptors: dict[str, Descriptor] = {}
-        for image_id, other in images.items():
-            if not set(other.layers).isdisjoint(image.layers[depth:]):
-                known = self.images.known_descriptors(image_id)
-                descriptors |= {part: one for part, one in known.items() if one == self.images.spool.descriptor(part)}
-        if depth:
-            known = self.images.descriptors(closest, images[closest])
-            descriptors |= {layer: known[layer] for layer in image.layers[:depth] if layer in known}
-        return {layer: descriptors[layer] for layer in image.layers if layer in descriptors}
+        _, depth = self._closest(image)
+        # An engine knows a layer together with all those below it, and never reads its name.
+        held = set(image.layers[:depth]) - set(image.layers[depth:])
+        return {layer: Descriptor(layer, 0, "none") for layer in held}
 
     def write(self, image: Image, blobs: Mapping[str, Blob]) -> None:
         engine = self.images.engine
@@ -63,10 +52,10 @@ class EnginePlace:
         image_id = self._id_of(image) or self._load_in_turn(image, blobs)
         if not engine.holding(image_id, image.id):
             raise Unavailable("bad-load", "The engine loaded something other than the image.", "Run `envbuild doctor`.")
-        if engine.has_containerd_store:
-            # That store keeps an image whose layers it could not unpack.
-            engine.require_unpacked(image_id)
-        engine.tag(image_id, self.tag)
+        self._name(image_id)
+
+    def _name(self, image_id: str) -> None:
+        self.images.engine.tag(image_id, self.tag)
 
     def _load_in_turn(self, image: Image, blobs: Mapping[str, Blob]) -> str:
         """Of images whose first new layer is the same, one is loaded first, and the others then lack less."""
@@ -77,38 +66,21 @@ class EnginePlace:
                     return self._load(image, blobs)
 
     def _load(self, image: Image, blobs: Mapping[str, Blob]) -> str:
-        engine, layout = self.images.engine, Layout()
-        descriptors = self._held_layers(image)
-        for part in image.parts:
-            if part in descriptors:
-                continue
-            if part not in blobs:
-                raise Unavailable("bad-load", "Images were removed from the engine meanwhile.", "Try again.")
-            blob = self._as_sent(part, blobs[part])
-            layout.add(blob)
-            descriptors[part] = blob.descriptor
-        layout.list_image(image, descriptors)
-
+        held = self._held_layers(image)
+        lacking = [part for part in image.parts if part not in held]
+        if not blobs.keys() >= set(lacking):
+            raise Unavailable("bad-load", "Images were removed from the engine meanwhile.", "Try again.")
         try:
-            image_id = engine.load(layout.tar())
+            image_id = self._send(image, held, {part: blobs[part] for part in lacking})
         except ValueError as error:
             raise Unavailable("bad-load", f"A layer is damaged: {error}.", "Import an export that holds it.") from None
-        if engine.has_containerd_store:
-            self.images.remember_descriptors(image_id, descriptors)
         # Before the next image's turn, so that it finds these layers.
-        engine.inspect(image_id)
+        self.images.engine.inspect(image_id)
         return image_id
 
-    def _as_sent(self, part: str, blob: Blob) -> Blob:
-        engine = self.images.engine
-        if engine.has_containerd_store or blob.descriptor.compression == "none":
-            return blob
-        # Docker 20.10 reads no zstd.
-        blob = self.images.spool.gzipped(part, blob)
-        if not (engine.is_local and blob.unpacked_size):
-            return blob
-        # The classic store keeps no compressed layer, and inflates several times slower than this side does.
-        return Blob(Descriptor(part, blob.unpacked_size, "none"), lambda: decompressed(blob.open(), "gzip"))
+    @abstractmethod
+    def _send(self, image: Image, held: Mapping[str, Descriptor], blobs: Mapping[str, Blob]) -> str:
+        """Loads the image with no name, and returns the engine's id for it."""
 
     def read(self, image: Image, parts: Collection[str]) -> dict[str, Blob]:
         """`docker save` has been seen to succeed with no layers, so nothing counts until it is in the store."""
