@@ -37,11 +37,28 @@ class PodmanOptions(Written):
     cdi_kind: Line | None = Field(None, description="The cards' kind in the host's CDI files, such as nvidia.com/gpu")
 
 
+class ApptainerOptions(Written):
+    """Apptainer calls no vendor's runtime, so it is told what that runtime would add."""
+
+    card_nodes: Many[ImagePath] = Field([], description="A card's node, less its number. The first that exists counts")
+    devices: Many[ImagePath] = Field([], description="Nodes beside the cards' own, bound where they exist")
+    mounts: Many[ImagePath] = Field([], description="The driver's files, bound read-only where they exist; * matches")
+    nv: bool = Field(False, description="true: Apptainer's --nv adds the driver, and every card")
+    visible: fields.Variable | None = Field(None, description="The variable that tells the framework which cards")
+
+
+class SlurmOptions(Written):
+    gres: Line | None = Field(None, description="The cards' generic resource, as NAME or NAME:TYPE")
+    cards_from: fields.Variable | None = Field(None, description="A job's variable that lists its cards by number")
+
+
 class RunnerOptions(Written):
     """What runners other than Docker call the cards. Sites differ, so flags override these."""
 
     kubernetes: KubernetesOptions = Field(default_factory=KubernetesOptions)
     podman: PodmanOptions = Field(default_factory=PodmanOptions)
+    apptainer: ApptainerOptions = Field(default_factory=ApptainerOptions)
+    slurm: SlurmOptions = Field(default_factory=SlurmOptions)
 
 
 class RunOptions(Written):

@@ -133,14 +133,19 @@ run:
   shm_size: 1g
   exclusive: true
   without_runtime:
-    nodes: [/dev/davinci_manager, /dev/devmm_svm, /dev/hisi_hdc]
-    mounts: [/usr/local/dcmi, /usr/local/bin/npu-smi, /usr/local/sbin/npu-smi, /usr/local/Ascend/driver/lib64,
-             /usr/local/Ascend/driver/version.info, /usr/local/Ascend/driver/tools/hccn_tool, /etc/ascend_install.info]
+    nodes: &nodes [/dev/davinci_manager, /dev/devmm_svm, /dev/hisi_hdc]
+    mounts: &driver
+      [/usr/local/dcmi, /usr/local/bin/npu-smi, /usr/local/sbin/npu-smi, /usr/local/Ascend/driver/lib64,
+       /usr/local/Ascend/driver/version.info, /usr/local/Ascend/driver/tools/hccn_tool, /etc/ascend_install.info]
   runners:
     # No RuntimeClass: the vendor's installer makes its runtime the default one.
     kubernetes:
       resource: huawei.com/Ascend910
       resource_by_model: {310p: huawei.com/Ascend310P, 950: huawei.com/npu}
+    # No `visible`: a container numbers its cards from 0, and a host's number in ASCEND_RT_VISIBLE_DEVICES is an error.
+    apptainer: {card_nodes: [/dev/davinci], devices: *nodes, mounts: *driver}
+    # As in the Slurm guide of Ascend/MindIE-Motor.
+    slurm: {gres: npu}
   reader:
     run: [npu-smi info, cat /usr/local/Ascend/driver/version.info]
     # npu-smi's header has its own version first, then the driver's.

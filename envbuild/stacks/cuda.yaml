@@ -51,6 +51,8 @@ run:
   runners:
     kubernetes: {resource: nvidia.com/gpu, runtime_class: nvidia}
     podman: {cdi_kind: nvidia.com/gpu}
+    apptainer: {card_nodes: [/dev/nvidia], nv: true, visible: CUDA_VISIBLE_DEVICES}
+    slurm: {gres: gpu, cards_from: CUDA_VISIBLE_DEVICES}
   reader:
     run: ["nvidia-smi --query-gpu=driver_version,name --format=csv,noheader"]
     driver: ['^(\d+\.[\d.]+), ']

@@ -187,6 +187,17 @@ run:
   runners:
     kubernetes: {resource: mthreads.com/gpu, runtime_class: mthreads}
     podman: {cdi_kind: mthreads.com/gpu}
+    # The nodes and the tool are as in FlagOS's guide to running with no toolkit; the vendor's own guide writes
+    # /dev/mtgpu0. The libraries are those that the runtime is known to add. Its full list is not public.
+    apptainer:
+      card_nodes: [/dev/mtgpu., /dev/mtgpu]
+      devices: [/dev/dri]
+      mounts: [/usr/bin/mthreads-gmi, /usr/local/bin/mthreads-gmi, "/usr/lib/x86_64-linux-gnu/libmusa.so*",
+               "/usr/lib/x86_64-linux-gnu/libmtml.so*", "/usr/lib/x86_64-linux-gnu/libsrv_um_MUSA.so*",
+               /usr/lib/x86_64-linux-gnu/musa]
+      visible: MUSA_VISIBLE_DEVICES
+    # The vendor names no gres, so this is Slurm's own name for any GPU.
+    slurm: {gres: gpu}
   reader:
     run: [mthreads-gmi -q --json, mthreads-gmi]
     driver: ['Driver Version"?\s*:\s*"?(\d[^\s"]*)']
