@@ -8,12 +8,22 @@ from pathlib import Path
 
 from envbuild.checks.kinds import Judged
 from envbuild.checks.steps import StepResult
+from envbuild.errors import Unavailable
 from envbuild.model.manifest import CheckDefinition
 from envbuild.processes import run_to_end
 from envbuild.runners.runner import Access, Job, Runner
 
 
 def run_testinfra(runner: Runner, image: str, check: CheckDefinition, access: Access, node: str | None) -> Judged:
+    try:
+        return _run(runner, image, check, access, node)
+    except Unavailable as error:
+        if error.code != "no-host-tests":
+            raise
+        return Judged("not-run", error.message, remedy=error.hint)
+
+
+def _run(runner: Runner, image: str, check: CheckDefinition, access: Access, node: str | None) -> Judged:
     from xml.etree import ElementTree
 
     job = Job(image, ["sleep", f"{check.timeout + 30:.0f}"], check.timeout, access, node=node)
