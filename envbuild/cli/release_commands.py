@@ -154,11 +154,22 @@ def export(
     ] = None,
     evidence_only: Annotated[bool, Option("--evidence-only", help="Results, and no image.")] = False,
     inputs: Annotated[Path | None, Option(metavar="MATRIX", help="Add what an offline rebuild needs.")] = None,
+    form: Annotated[str, Option("--format", metavar="NAME", help="oci, or sif for Apptainer.")] = "oci",
     json: Json = False,
 ) -> Reply:
-    """Write one checksummed OCI archive for a host with no network."""
+    """Write one checksummed OCI archive for a host with no network, or a SIF."""
     from envbuild.workflows import export as workflow
+    from envbuild.workflows.export_sif import export_sif
 
+    if form not in ("oci", "sif"):
+        raise BadInput("usage", f"There is no format '{form}'.", "Use one of: oci, sif.")
+    if form == "sif":
+        if not ref or inputs or evidence_only:
+            hint = "Give a REF, and neither --inputs nor --evidence-only."
+            raise BadInput("usage", "A SIF holds one image and nothing else.", hint)
+        manifest, size = export_sif(open_session(), ref, output), output.stat().st_size
+        data = {"file": str(output), "size": size, "manifests": [manifest.id]}
+        return Reply(data, [f"Wrote {output} ({views.size(size)}): {manifest.label}."])
     if not ref and not inputs:
         raise BadInput("usage", "There is nothing to export.", "Give a REF, --inputs MATRIX, or both.")
     bundle = workflow.export(open_session(), ref, output, evidence_only=evidence_only, inputs=inputs)
