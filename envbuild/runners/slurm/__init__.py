@@ -1,0 +1,1 @@
+"""Slurm as a cluster, whose jobs run under Apptainer."""

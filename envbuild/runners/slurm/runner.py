@@ -1,0 +1,121 @@
+"""Slurm as a cluster: checks are batch jobs, and `envbuild run` is srun."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+
+from envbuild import tasks
+from envbuild.engine.owner import is_orphan
+from envbuild.errors import Unavailable
+from envbuild.model.proving import RunOptions
+from envbuild.runners.apptainer.cache import SifCache, shared_folder
+from envbuild.runners.apptainer.job_folders import job_folder, remove_orphaned_folders
+from envbuild.runners.apptainer.script import start_of_request
+from envbuild.runners.kinds import RunnerContext
+from envbuild.runners.launch import CommandLine, RunRequest
+from envbuild.runners.options import DeviceRequest
+from envbuild.runners.runner import Access, Cluster, DeviceAccess, ImageSource, Job, Outcome
+from envbuild.runners.slurm import programs
+from envbuild.runners.slurm.batch import OWNER_COMMENT, Batch, Queue
+from envbuild.runners.slurm.placement import Placement
+from envbuild.runners.slurm.request import Selector, ask_for_cards, partition_in, site_options
+from envbuild.runners.slurm.scripts import start_script
+
+_DEFAULT_WAIT = 3600.0
+# srun does not read sbatch's variables.
+_SRUN_OPTIONS = {
+    "SBATCH_ACCOUNT": "--account",
+    "SBATCH_QOS": "--qos",
+    "SBATCH_RESERVATION": "--reservation",
+    "SBATCH_TIMELIMIT": "--time",
+    "SBATCH_CONSTRAINT": "--constraint",
+    "SBATCH_MEM_PER_NODE": "--mem",
+}
+
+
+class SlurmRunner:
+    is_local = False
+    plain_runtime = None
+
+    def __init__(self, context: RunnerContext) -> None:
+        self._site = context.site
+        self._partition = partition_in(context.address or "")
+        self._selector = Selector.of(context.site)
+        self.name = self.endpoint = f"slurm://{self._partition or ''}"
+        self._jobs_folder = shared_folder(context.home) / "jobs"
+        wait = _DEFAULT_WAIT if context.site.wait is None else context.site.wait
+        look = partial(Placement.look, self._partition, self._selector)
+        self._queue = Queue(SifCache(context.home, context.progress), look, wait, context.progress)
+
+    def obtain(self, image: ImageSource) -> str:
+        return self._queue.sifs.obtain(image)
+
+    def device_access(self, image: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
+        return ask_for_cards(options, wish, self._site)
+
+    def nodes(self, access: Access) -> list[str]:
+        nodes = self._queue.look().nodes
+        if self._site.selector:
+            lacking = "matches --selector"
+        else:
+            nodes = [node for node in nodes if node.has_cards(access)]
+            lacking = f"has the gres {access.resource}" if access.resource else "is listed"
+        if not nodes:
+            where = f"the partition {self._partition}" if self._partition else "the default partition"
+            hint = "`sinfo -N -o '%N %P %G %f'` shows each node's partition, gres and features."
+            raise Unavailable("no-nodes", f"No node of {where} {lacking}.", hint)
+        return [node.name for node in nodes]
+
+    def created(self, job: Job) -> AbstractContextManager[Batch]:
+        return self._batch([job])
+
+    def run_all(self, jobs: Sequence[Job]) -> list[Outcome]:
+        if not jobs:
+            return []
+        with self._batch(jobs) as batch:
+            return batch.run_all()
+
+    def run_together(self, job: Job, count: int) -> list[Outcome]:
+        with self._batch([job], count) as batch:
+            return batch.run_all()
+
+    @contextmanager
+    def _batch(self, jobs: Sequence[Job], count: int = 1) -> Iterator[Batch]:
+        with job_folder(self._jobs_folder) as folder:
+            batch = Batch(self._queue, folder, jobs, count)
+            try:
+                with tasks.stoppable(batch.cancel):
+                    yield batch
+            finally:
+                batch.cancel()
+
+    def launch(self, image: str, access: Access, request: RunRequest) -> CommandLine:
+        script = start_script(start_of_request(self._queue.sifs.named(image), access, request))
+        placement = self._queue.look()
+        if hold_up := placement.hold_up(access, None, 1):
+            raise Unavailable("job-not-run", f"The job cannot start: {hold_up.reason}.", hold_up.remedy)
+        # A job that does not start exits as envbuild does when something outside is missing.
+        codes = [f"{name}={Unavailable.exit_code}" for name in ("SLURM_EXIT_ERROR", "SLURM_EXIT_IMMEDIATE")]
+        options = [f"{option}={os.environ[name]}" for name, option in _SRUN_OPTIONS.items() if os.environ.get(name)]
+        options += [*site_options(), *placement.options(access, None, 1)]
+        options += ["--job-name=envbuild-run", "--export=ALL", f"--immediate={max(1, math.ceil(self._queue.wait))}"]
+        # Otherwise the first Ctrl-C only prints the job's state.
+        options.append("--pty" if request.has_terminal else "--disable-status")
+        return CommandLine(["env", *codes, "srun", *options, "bash", "-c", script])
+
+    def remove_orphans(self) -> None:
+        orphans = []
+        for job_id, comment in programs.own_jobs(["%i", "%k"]):
+            if comment.startswith(OWNER_COMMENT) and is_orphan(comment.removeprefix(OWNER_COMMENT)):
+                orphans.append(job_id)
+        if orphans:
+            programs.cancel(*orphans)
+        remove_orphaned_folders(self._jobs_folder)
+
+
+def open_runner(context: RunnerContext) -> Cluster:
+    runner = SlurmRunner(context)
+    programs.require_slurm()
+    return runner

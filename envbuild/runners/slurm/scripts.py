@@ -1,0 +1,52 @@
+"""The bash that a job runs on its nodes."""
+
+import shlex
+from pathlib import Path
+
+from envbuild.runners.apptainer.cards import CardAccess
+from envbuild.runners.apptainer.log import REFUSAL
+from envbuild.runners.apptainer.script import Start, assignments
+from envbuild.runners.runner import FIRST_NODE_ADDRESS, NODE_RANK
+
+_SPANNING = f"""\
+first=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
+address=$(scontrol show node "$first" | grep -oE "NodeAddr=[^ ]+") || refuse "no answer: scontrol fails on $HOSTNAME"
+variables+=("{NODE_RANK}=$SLURM_NODEID" "{FIRST_NODE_ADDRESS}=${{address#NodeAddr=}}")
+"""
+
+# It leaves RANK.node when it begins, RANK.log as it goes, and RANK.exit at the end.
+_NODE_SCRIPT = f"""\
+rank=${{SLURM_NODEID:-0}}
+cd "$folder" && : >"$rank.log" || exit
+leave() {{ echo "$2" >".$rank" && mv ".$rank" "$rank.$1"; }}
+leave node "$SLURMD_NODENAME"
+# When the job is cancelled, start.sh has its scratch folder to remove.
+trap : TERM
+# NFS would keep the output from other hosts for half a minute, unless each write is synced.
+bash start.sh 2>&1 | dd of="$rank.log" bs=64k oflag=dsync status=none
+leave exit "${{PIPESTATUS[0]}}"
+! grep -q "^{REFUSAL}" "$rank.log"
+"""
+
+
+def start_script(start: Start, preparation: str = "") -> str:
+    """Starts the container, with the cards that Slurm gave."""
+    access = start.access
+    if isinstance(access, CardAccess) and access.resource:
+        settings = {"gres": access.resource.partition(":")[0], "cards_from": access.stack.slurm.cards_from or ""}
+        given_cards = Path(__file__).with_name("given_cards.sh").read_text(encoding="utf-8")
+        preparation += assignments(settings) + given_cards
+    return start.script(preparation)
+
+
+def write_job(folder: Path, start: Start, count: int) -> Path:
+    """Returns the script for sbatch. Slurm carries it to the node, so it runs even where the folder is out of sight."""
+    script = assignments({"folder": str(folder)}) + _NODE_SCRIPT
+    if count > 1:
+        # One node that cannot start ends the others, which would wait for it in vain.
+        srun = ["srun", "--export=ALL", "--kill-on-bad-exit=1", "--wait=0", "--mpi=none", "bash", "-c", script]
+        script = f"trap : TERM\n{shlex.join(srun)}\n"
+    folder.mkdir()
+    (folder / "start.sh").write_text(start_script(start, _SPANNING if count > 1 else ""), encoding="utf-8")
+    (folder / "job.sh").write_text(f"#!/bin/bash\n{script}", encoding="utf-8")
+    return folder / "job.sh"

@@ -1,0 +1,53 @@
+"""show --format sbatch: a job script that runs an environment under Apptainer, and needs no envbuild."""
+
+import shlex
+from pathlib import Path
+
+from envbuild.errors import BadInput
+from envbuild.model.manifest import Manifest
+from envbuild.model.names import slug
+from envbuild.runners.apptainer.cache import Sif
+from envbuild.runners.apptainer.script import Start, assignments, command_in
+from envbuild.runners.options import DeviceRequest, Site
+from envbuild.runners.slurm.request import Selector, ask_for_cards, card_options
+from envbuild.runners.slurm.scripts import start_script
+from envbuild.session import Session
+from envbuild.stacks import run_options
+
+_FROM_THE_COMMAND_LINE = """\
+[ $# = 0 ] || command=("${entrypoint[@]}" "$@")
+[ ${#command[@]} != 0 ] || refuse "no command: give one after the name of this script"
+"""
+
+
+def job_script(session: Session, manifest: Manifest, wish: DeviceRequest, site: Site) -> str:
+    for flag in ("--pod-template", "--wait"):
+        if flag in site.flags:
+            raise BadInput("usage", f"{flag} does not apply to a job script.", "Leave it out.")
+    reach = ask_for_cards(run_options.of_manifest(manifest), wish, site)
+    if reach.obstacle:
+        hint = "Add that key to the stack file, and render again."
+        raise BadInput("no-runtime", f"There is no job script for {manifest.label}: {reach.obstacle}.", hint)
+    if reach.notice:
+        session.progress.warn(reach.notice)
+
+    name = slug(manifest.name.rpartition("/")[2])
+    selector = Selector.of(site)
+    options = [f"--job-name={name}", *card_options(reach.access), *selector.feature_options]
+    if selector.names:
+        options.append(f"--nodelist={selector.names}")
+
+    image = manifest.content
+    # The id in the file's name is what pins the script to this environment.
+    sif = Sif(Path(f"{name}-{manifest.id[:12]}.sif"), image)
+    start = Start(sif, command_in(image, []), reach.access, has_network=True, host_variables=["APPTAINER_BIND"])
+    entrypoint = assignments({"entrypoint": image.config.get("Entrypoint", [])})
+    lines = [
+        "#!/bin/bash",
+        *(f"#SBATCH {option}" for option in options),
+        f"# {manifest.label}. In the folder from which you submit:",
+        f"#   envbuild export {manifest.id[:12]} --format sif -o {shlex.quote(str(sif.path))}",
+        "#   APPTAINER_BIND=/data sbatch THIS-FILE python /data/train.py",
+        start_script(start, entrypoint + _FROM_THE_COMMAND_LINE),
+    ]
+    return "\n".join(lines)
