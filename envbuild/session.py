@@ -11,6 +11,7 @@ from pathlib import Path
 from envbuild import files, locks, resources
 from envbuild.buildkit.build import Builder
 from envbuild.engine.client import Engine
+from envbuild.engine.default import has_docker
 from envbuild.home.ledger import Ledger
 from envbuild.home.store import Store
 from envbuild.model.document import digest_of
@@ -61,6 +62,11 @@ class Session:
     def engine(self) -> Engine:
         """The default one, on which images are built and channels are kept."""
         return self._opened().engine
+
+    @property
+    def has_engine(self) -> bool:
+        """A cluster's login host may have none. One that is merely stopped still counts."""
+        return bool(self._default_address) or has_docker(os.environ)
 
     def engine_named(self, name: str | None) -> Engine:
         return self._opened(name).engine

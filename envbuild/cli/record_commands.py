@@ -125,6 +125,10 @@ def show(
             from envbuild.workflows.pod_spec import pod_spec
 
             text = pod_spec(session, record.manifest, wish, site)
+        case "sbatch":
+            from envbuild.workflows.sbatch_script import job_script
+
+            text = job_script(session, record.manifest, wish, site)
         case _:
             return record_reply(record)
     return Reply(record.as_json() | {form: json_module.loads(text) if form == "cyclonedx" else text}, [text.rstrip()])

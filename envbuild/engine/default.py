@@ -9,13 +9,15 @@ from pathlib import Path
 from envbuild.engine.endpoint import DEFAULT_SOCKET, context_name, find
 
 
-def has_only_podman(env: Mapping[str, str]) -> bool:
+def has_docker(env: Mapping[str, str]) -> bool:
     if env.get("DOCKER_HOST") or context_name(env) or _is_dockers_socket(DEFAULT_SOCKET):
-        return False
+        return True
     docker = shutil.which("docker", path=env.get("PATH"))
-    if docker and not _starts_podman(Path(docker)):
-        return False
-    return shutil.which("podman", path=env.get("PATH")) is not None
+    return docker is not None and not _starts_podman(Path(docker))
+
+
+def has_only_podman(env: Mapping[str, str]) -> bool:
+    return not has_docker(env) and shutil.which("podman", path=env.get("PATH")) is not None
 
 
 def lacks_docker_socket(env: Mapping[str, str]) -> bool:

@@ -12,6 +12,7 @@ from envbuild.images.bytecode import stored_bytecode
 from envbuild.matrix.lockfile import read_lock
 from envbuild.model.lock import LockedBase
 from envbuild.releases.copies import BROKEN_COPY_REMEDY, broken_copies
+from envbuild.runners.apptainer.cache import unneeded_sif_files
 from envbuild.session import Session
 from envbuild.workflows.records import held_by_releases
 
@@ -25,49 +26,69 @@ class Collected:
     bytes: int = 0
 
 
+@dataclass(frozen=True)
+class _Needs:
+    manifests: set[str]
+    bases: list[LockedBase]
+    # Layers and configurations. An image's id is that of its configuration.
+    parts: set[str]
+    files: set[str]
+
+
 def collect(session: Session, keep: int, *, dry_run: bool, accept_loss: bool = False) -> Collected:
-    ledger, store, engine = session.ledger, session.store, session.engine
+    ledger, store = session.ledger, session.store
     with session.lock("store", "other envbuild commands to finish"):
         _require_sound_records(session, accept_loss)
         released = held_by_releases(session, keep)
-        unsettled = {release.manifest for intent in ledger.intents() for release in intent.releases}
-        recently = time.time() - _RECENT_SECONDS
-        kept_ids = {*released, *ledger.latest(), *ledger.held_since(recently), *unsettled}
-        manifests = ledger.manifests()
-        kept = [manifest for manifest in manifests if manifest.id in kept_ids]
         if not accept_loss and (problem := next(broken_copies(session, released), None)):
             raise Refused("damaged-record", f"{problem} gc removed nothing.", BROKEN_COPY_REMEDY)
-        files, bases = _locked(session)
-        files |= {sha256 for manifest in kept for sha256 in manifest.annotations.inputs.values()}
-        bases += [manifest.annotations.base for manifest in kept if manifest.annotations.base]
-        parts = {part for manifest in kept for part in manifest.content.parts}
-        # The inputs of an import name its bases.
-        wanted_bases = {*(base.content for base in bases), *files}
-        parts |= {part for copy in session.images.copies() if copy.content in wanted_bases for part in copy.parts}
-        files |= session.images.files_of(parts) | stored_bytecode(store, files)
+        recently = time.time() - _RECENT_SECONDS
+        unsettled = {release.manifest for intent in ledger.intents() for release in intent.releases}
+        needs = _needs_of(session, {*released, *ledger.latest(), *ledger.held_since(recently), *unsettled})
 
-        ours = {manifest.image for manifest in manifests if manifest.id not in kept_ids}
-        ours |= {one.annotations.base.local_tag for one in manifests if one.annotations.base}
-        ours -= {base.local_tag for base in bases}
-        passing = (session.temporary_prefix, session.foundation_prefix)
-        tags = sorted(tag for tag in engine.tags() if tag in ours or tag.startswith(passing))
-        unneeded = [sha256 for sha256 in store.digests() if sha256 not in files]
-        collected = Collected(tags, len(unneeded), sum(map(store.size, unneeded)))
+        tags = _unneeded_tags(session, needs) if session.has_engine else []
+        files = [store.path(sha256) for sha256 in store.digests() if sha256 not in needs.files]
+        images = {manifest.content.id for manifest in ledger.manifests()}
+        files += unneeded_sif_files(session.home, images - needs.parts)
+        collected = Collected(tags, len(files), sum(path.stat().st_size for path in files))
         if dry_run:
             return collected
         if accept_loss:
             ledger.accept_loss()
         # Files first, to make room on a full disk; a copy that has lost files is seen to be damaged.
         shutil.rmtree(store.partials, ignore_errors=True)
-        for sha256 in unneeded:
-            store.path(sha256).unlink()
-        session.images.forget_all_but(parts)
-        engine.remove_orphans()
-        collected.images = [tag for tag in tags if engine.untag(tag)]
+        for path in files:
+            path.unlink()
+        session.images.forget_all_but(needs.parts)
+        if session.has_engine:
+            session.engine.remove_orphans()
+        collected.images = [tag for tag in tags if session.engine.untag(tag)]
         for folder in (session.home / "logs").glob("*"):
             if folder.stat().st_mtime < recently:
                 shutil.rmtree(folder, ignore_errors=True)
     return collected
+
+
+def _needs_of(session: Session, kept_ids: set[str]) -> _Needs:
+    kept = [manifest for manifest in session.ledger.manifests() if manifest.id in kept_ids]
+    files, bases = _locked(session)
+    files |= {sha256 for manifest in kept for sha256 in manifest.annotations.inputs.values()}
+    bases += [manifest.annotations.base for manifest in kept if manifest.annotations.base]
+    parts = {part for manifest in kept for part in manifest.content.parts}
+    # The inputs of an import name its bases.
+    wanted_bases = {*(base.content for base in bases), *files}
+    parts |= {part for copy in session.images.copies() if copy.content in wanted_bases for part in copy.parts}
+    files |= session.images.files_of(parts) | stored_bytecode(session.store, files)
+    return _Needs(kept_ids, bases, parts, files)
+
+
+def _unneeded_tags(session: Session, needs: _Needs) -> list[str]:
+    manifests = session.ledger.manifests()
+    ours = {manifest.image for manifest in manifests if manifest.id not in needs.manifests}
+    ours |= {one.annotations.base.local_tag for one in manifests if one.annotations.base}
+    ours -= {base.local_tag for base in needs.bases}
+    passing = (session.temporary_prefix, session.foundation_prefix)
+    return sorted(tag for tag in session.engine.tags() if tag in ours or tag.startswith(passing))
 
 
 def _require_sound_records(session: Session, accept_loss: bool) -> None:
@@ -83,13 +104,13 @@ def _locked(session: Session) -> tuple[set[str], list[LockedBase]]:
     """What the locks that this home has used, and its last import of inputs, still need."""
     files, bases = set(session.ledger.inputs()), []
     for path, noted in session.ledger.locks().items():
-        needs = _needs(path, noted)
+        needs = _needs_of_lock(path, noted)
         files.update(needs.files)
         bases += needs.bases
     return files, bases
 
 
-def _needs(path: Path, noted: LockNeeds | None) -> LockNeeds:
+def _needs_of_lock(path: Path, noted: LockNeeds | None) -> LockNeeds:
     if noted and _is_private(path):
         return noted
     try:

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from envbuild.runners.apptainer.cache import unneeded_sif_files
+from envbuild.workflows.gc import collect
 from tests.engine.test_shared_home import as_user
 from tests.rig import homes
 from tests.rig.engine import wait_until
@@ -134,19 +134,34 @@ def test_a_container_ends_when_envbuild_is_killed(user, site, toy):
     user("test", toy, "--engine", site.address, "--check=card")
 
 
-def test_two_commands_make_one_sif_which_gc_can_find(user, site, toy, monkeypatch):
+def test_two_commands_make_one_sif(user, site, toy):
     del user.env["ENVBUILD_SHARED"]
     user("show", toy)
     both = [user.start("run", toy, "--engine", site.address, "--", "true") for _ in range(2)]
     said = "".join(process.communicate(timeout=120)[1] for process in both)
     assert [process.returncode for process in both] == [0, 0], said
     assert said.count("restoring") == 1
+    assert len(list(user.home.glob("sif/*.sif"))) == 1
 
-    monkeypatch.delenv("ENVBUILD_SHARED", raising=False)
-    (sif,) = user.home.glob("sif/*.sif")
-    (manifest,) = homes.session_in(user.home).ledger.manifests()
-    assert unneeded_sif_files(user.home, []) == []
-    assert set(unneeded_sif_files(user.home, [manifest.content.id])) == {sif, sif.with_suffix(".lock")}
+
+def test_gc_removes_the_sifs_of_what_it_gives_up_on_a_host_with_no_engine(user, site, monkeypatch):
+    del user.env["ENVBUILD_SHARED"]
+    # The second takes the place of the first, as the cell's last render.
+    for marker in ("old", "new"):
+        manifest_id = homes.add_environment(user.home, "cell", marker=marker)
+        user.text("run", manifest_id, "--engine", site.address, "--print")
+    assert len(list(user.home.glob("sif/*.sif"))) == 2
+
+    for name in ("ENVBUILD_SHARED", "ENVBUILD_ENGINE", "DOCKER_HOST", "DOCKER_CONTEXT"):
+        monkeypatch.delenv(name, raising=False)
+    for module in ("default", "endpoint"):
+        monkeypatch.setattr(f"envbuild.engine.{module}.DEFAULT_SOCKET", f"unix://{user.folder}/no.sock")
+    with monkeypatch.context() as bare:
+        for name in ("PATH", "DOCKER_CONFIG"):
+            bare.setenv(name, str(user.folder))
+        session = homes.session_in(user.home)
+        collect(session, 3, dry_run=False)
+    assert {path.stem for path in user.home.glob("sif/*")} == {session.ledger.manifest(manifest_id).content.id}
 
 
 def test_an_exported_sif_runs_without_envbuild(user, site, toy):

@@ -8,10 +8,8 @@ from contextlib import contextmanager
 import pytest
 
 from envbuild.releases.copies import ensure_image
-from envbuild.runners.options import DeviceRequest, Site
 from envbuild.runners.runner import FIRST_NODE_ADDRESS, NODE_RANK, Access, Job
 from envbuild.workflows import refs
-from envbuild.workflows.sbatch_script import job_script
 from tests.rig import homes
 from tests.rig.engine import wait_until
 from tests.rig.project import Project, check, statuses
@@ -213,13 +211,10 @@ def test_nodes_that_run_together_know_their_rank_and_the_first(cluster, site):
 
 
 def test_the_job_script_runs_under_sbatch(user, site, toy):
-    user("show", toy)
-    session = homes.session_in(user.home)
-    manifest = refs.resolve(session, manifest_id := toy.rpartition("-")[2])
-    script = job_script(session, manifest, DeviceRequest(), Site(cards=2, selector={"feature": "new"}))
+    script = user.text("show", toy, "--format=sbatch", "--cards=2", "--selector=feature=new")
     user.write("job.sh", script)
     (export,) = (line.split()[2:] for line in script.splitlines() if "envbuild export" in line)
-    assert manifest_id in export
+    assert toy.rpartition("-")[2] in export
     user.text(*export)
 
     submit = ["sbatch", "--wait", "--output=out", "job.sh"]
