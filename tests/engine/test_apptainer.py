@@ -167,7 +167,7 @@ def test_gc_removes_the_sifs_of_what_it_gives_up_on_a_host_with_no_engine(user, 
 def test_an_exported_sif_runs_without_envbuild(user, site, toy):
     reply = user("export", toy, "--format=sif", "-o", "toy.sif")
     assert reply["size"] == (user.folder / "toy.sif").stat().st_size
-    command = ["apptainer", "exec", "--containall", user.folder / "toy.sif", "printenv", "OWN"]
+    command = ["apptainer", "exec", "--containall", "--no-privs", user.folder / "toy.sif", "printenv", "OWN"]
     assert subprocess.check_output(command, env=user.env, text=True) == f"{AWKWARD}\n"
 
 

@@ -114,6 +114,9 @@ def test_an_image_that_needs_a_shell_is_what_docker_would_have_built(alone, podm
         manifests.append(json.loads(Path(cell["dockerfile"]).with_name("manifest.json").read_text()))
         written.append(user.engine.run(cell["image"], "cat", "/on-build", "/before", "/after"))
     assert alone.lock()["foundation"]["base"] == project.lock()["foundation"]["base"]
+    # Podman moves a variable that is set again to the end.
+    for manifest in manifests:
+        manifest["config"]["Env"].sort()
     assert manifests[1]["config"] == manifests[0]["config"]
     assert {"Shell", "Healthcheck"} <= manifests[1]["config"].keys()
     assert written[1] == written[0] == f"{TEXT}\n{TEXT}, env {TEXT}:build, {TEXT}"

@@ -70,9 +70,9 @@ class SlurmSite:
         paths = {"key-file": "munge.key", "socket": "munge.sock", "pid-file": "munge.pid", "seed-file": "munge.seed"}
         self._serve(self.login, "munged", "-F", *(f"--{name}={self.folder}/{path}" for name, path in paths.items()))
         wait_until((self.folder / "munge.sock").exists, "MUNGE")
-        self._serve(self.login, "slurmctld-wlm", "-D")
+        self._serve(self.login, "slurmctld", "-D")
         for node in self.nodes.values():
-            self._serve(node, "slurmd-wlm", "-D", "-N", node.name, "-d", "/usr/sbin/slurmstepd-wlm")
+            self._serve(node, "slurmd", "-D", "-N", node.name)
         self.wait_until_idle()
 
     def _configure(self):
@@ -88,6 +88,9 @@ class SlurmSite:
     def _host(self, name, network):
         host = Host(self.folder, name, software=CACHE / "slurm/usr", network=network)
         self._hosts.append(host)
+        # Installing the package would make these links. Under any other name, the daemons ignore a node's gres.
+        for daemon in ("slurmctld", "slurmd", "slurmstepd"):
+            host.path(f"/usr/sbin/{daemon}").symlink_to(f"{daemon}-wlm")
         hosts = self.folder / name / "hosts"
         hosts.write_text("127.0.0.1 localhost login\n127.0.0.11 n1\n127.0.0.12 n2\n")
         host.call("mount", "--bind", hosts, "/etc/hosts")
