@@ -39,9 +39,8 @@ class Node:
 
 
 def list_nodes(partition: str | None, names: str | None = None) -> list[Node]:
-    command = ["sinfo", "--Node", "--all"]
-    if partition:
-        command.append(f"--partition={partition}")
+    # Either one shows a hidden partition, and sinfo refuses the two together.
+    command = ["sinfo", "--Node", f"--partition={partition}" if partition else "--all"]
     if names:
         command.append(f"--nodes={names}")
     rows = table(command, ["%P", "%N", "%T", "%G", "%f", "%l", "%E"])

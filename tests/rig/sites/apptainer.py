@@ -25,6 +25,8 @@ mount -t overlay -o lowerdir=/dev,upperdir=dev,workdir=dev-work none /dev
 mount --bind devices/pts /dev/pts
 mount -t tmpfs none /dev/shm
 mount --bind "$3" apptainer
+# So that what a test mounts later reaches the host's daemons. It stays a slave of the machine.
+mount --make-rshared /
 hostname "$4"
 echo ready
 read -r _
