@@ -36,6 +36,8 @@ def _result_prefix(manifest_id: str) -> str:
 class RemoteRecords:
     def __init__(self, session: Session, repository: Repository) -> None:
         self._tags = record_tags(session, repository)
+        # By manifest id.
+        self._next_numbers: dict[str, int] = {}
 
     def has_manifest(self, manifest_id: str) -> bool:
         return self._tags.exists(_manifest_name(manifest_id))
@@ -105,11 +107,15 @@ class RemoteRecords:
 
     def _number(self, manifest_id: str, image: RemoteImage) -> None:
         repository = self._tags.repository
-        for name in self._next_result_names(manifest_id):
+        first = self._next_numbers.get(manifest_id) or self._last_result(manifest_id) + 1
+        for number in itertools.count(first):
+            name = f"{_result_prefix(manifest_id)}{number}"
             holder = repository.get(name)
             if not holder:
                 # Another machine may take the same number at this moment, so it is read back.
                 repository.put_permanent(name, image)
                 holder = repository.get(name)
             if holder == image:
+                # So that the next record does not try all of these numbers again.
+                self._next_numbers[manifest_id] = number + 1
                 return

@@ -229,6 +229,17 @@ def test_a_long_history_costs_one_list_and_one_request_a_record_and_then_only_wh
     assert requests_for_history(151).total() < 10
 
 
+def test_the_evidence_of_many_nodes_costs_the_same_requests_for_each(plain):
+    manifest, ref = plain.pushed("a")
+    for number in range(30):
+        add_result(plain.builder.home, manifest, "passed", f"node-{number}")
+    plain.front.requests.clear()
+    plain.builder("push", manifest, plain.repository)
+    numbered = Counter(request.reference for request in plain.front.requests if "-result-" in request.reference)
+    assert len(numbered) >= 30 and max(numbered.values()) <= 5
+    assert len(plain.other("show", ref)["evidence"]) == 30
+
+
 def test_a_record_that_was_altered_or_removed_is_found(plain):
     plain.released("a", "b", "c", "d")
     plain.other.history(plain.channel)
