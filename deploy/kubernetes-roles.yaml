@@ -15,8 +15,10 @@ rules:
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   # Some reasons why a pod does not start are only there.
   - {apiGroups: [""], resources: [events], verbs: [list]}
-  # Only for accept and --nodes, which tell a waiting pod what to do next. testinfra checks also need `get` on pods.
+  # Only for accept and --nodes, which tell a waiting pod what to do next, and for testinfra checks.
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
+  # Only for testinfra checks, which go through kubectl.
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
 ---
 # test --each-node. It also lets a request for more cards than any node has end at once.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -18,7 +18,7 @@ def run_testinfra(runner: Runner, image: str, check: CheckDefinition, access: Ac
     try:
         return _run(runner, image, check, access, node)
     except Unavailable as error:
-        if error.code != "no-host-tests":
+        if error.code not in ("no-host-tests", "job-not-run"):
             raise
         return Judged("not-run", error.message, remedy=error.hint)
 

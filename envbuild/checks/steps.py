@@ -81,7 +81,8 @@ class Plan:
         job = self._job()
         firsts = run_jobs(runner, [replace(job, node=node) for node in nodes])
         again = [index for index, outcome in enumerate(firsts) if self._was_swallowed(outcome)]
-        past_entrypoint = [replace(_past_entrypoint(job), node=nodes[index]) for index in again]
+        # On the same node. If another one started it, a broken node would pass for a broken entrypoint.
+        past_entrypoint = [replace(_past_entrypoint(job), node=firsts[index].node) for index in again]
         seconds = dict(zip(again, run_jobs(runner, past_entrypoint), strict=True))
         return [self._result(first, seconds.get(index)) for index, first in enumerate(firsts)]
 
@@ -90,7 +91,11 @@ class Plan:
         firsts = cluster.run_together(job, count)
         if not any(map(self._was_swallowed, firsts)):
             return list(map(self._result, firsts))
-        return list(map(self._result, firsts, cluster.run_together(_past_entrypoint(job), count)))
+        seconds = cluster.run_together(_past_entrypoint(job), count)
+        if {outcome.node for outcome in firsts} != {outcome.node for outcome in seconds}:
+            # The fault may then have been a node's.
+            return list(map(self._result, seconds))
+        return list(map(self._result, firsts, seconds))
 
     @property
     def _has_entrypoint(self) -> bool:

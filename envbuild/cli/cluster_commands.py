@@ -32,7 +32,9 @@ def status(
     table = Table(("namespace", "name", "node", "manifest", "release", "live"), rows)
     behind = [pod for pod in found.pods if not pod.live]
     live = f"release {found.live.number} ({found.live.manifest[:12]})"
-    closing = f"{len(rows) - len(behind)} of {len(rows)} run {live}." if rows else f"Nothing runs {found.channel}."
+    closing = f"On {found.engine}, {len(rows) - len(behind)} of {len(rows)} run {live}."
+    if not rows:
+        closing = f"On {found.engine}, nothing runs {found.channel}."
     error = None
     if behind:
         hint = "Restart those containers."
@@ -40,7 +42,7 @@ def status(
             hint = f"Run `{shlex.join(['envbuild', 'rollout', found.channel, '--engine', engine or ''])}`."
         error = Refused("not-live", f"{len(behind)} of {len(rows)} are not on {live}, the live one.", hint)
     data = {"channel": found.channel, "manifest": found.live.manifest, "release": found.live.number}
-    return Reply(data | {"pods": list(map(vars, found.pods))}, [table, closing], error)
+    return Reply(data | {"engine": found.engine, "pods": list(map(vars, found.pods))}, [table, closing], error)
 
 
 @app.command(epilog=example("envbuild rollout registry.example.com/ml/train:prod --engine kubernetes:// --dry-run"))
@@ -57,6 +59,7 @@ def rollout(
     done = workflow.rollout(open_session(), channel, engine, dry_run=dry_run, timeout=timeout)
     data = {
         "channel": done.channel,
+        "engine": done.engine,
         "manifest": done.manifest.id,
         "release": done.release.number,
         "pinned": str(done.image),
@@ -70,7 +73,7 @@ def rollout(
 def _rollout_text(done: "RolledOut", dry_run: bool) -> list[str | Table]:
     edits = [(target.workload, one.container, one.old, one.new) for target in done.targets for one in target.edits]
     return [
-        f"{done.channel} is release {done.release.number}, {done.manifest.label}.",
+        f"{done.channel} is release {done.release.number}, {done.manifest.label}. On {done.engine}:",
         Table(("workload", "container", "old", "new"), edits),
         Table(("workload", "state", "detail"), [(one.workload, one.state, one.detail) for one in done.targets]),
         "\n".join(f"{job} is left running on {', '.join(job.images)}." for job in done.jobs),

@@ -131,6 +131,10 @@ class DockerRunner:
         options = [*access_options(access), *requested_options(request)]
         return CommandLine(["docker", *engine, "run", "--rm", "--pull=never", *options, image, *request.command])
 
+    @property
+    def listed_address(self) -> str:
+        return self.endpoint
+
     def running(self) -> list[RunningContainer]:
         with self.engine.talking():
             listed = [one for one in self.engine.api.containers() if OWNER_LABEL not in (one["Labels"] or {})]

@@ -16,7 +16,8 @@ class DeviceRequest:
     devices: str = "all"
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"\w[\w-]*(,\w[\w-]*)*", self.devices, re.ASCII):
+        is_list = re.fullmatch(r"\w[\w-]*(,\w[\w-]*)*", self.devices, re.ASCII)
+        if not is_list or not (self.chosen or self.devices == "all"):
             raise BadInput("bad-devices", f"--devices '{self.devices}' names no cards.", "Write all, 0 or 0,1.")
 
     @property

@@ -70,6 +70,10 @@ class PodmanRunner:
         options = ["--rm", "--pull=never", *run_options(self.engine, access), *requested_options(request)]
         return CommandLine(["podman", *runtime, "run", *options, self.engine.stored_name(image), *request.command])
 
+    @property
+    def listed_address(self) -> str:
+        return self.endpoint
+
     def running(self) -> list[RunningContainer]:
         running = []
         for listed in self.engine.containers():

@@ -25,6 +25,10 @@ class RunningContainer:
 
 @runtime_checkable
 class ListsContainers(Protocol):
+    @property
+    def listed_address(self) -> str:
+        """What `running` has covered."""
+
     def running(self) -> list[RunningContainer]:
         """All but envbuild's own checks."""
 
@@ -37,7 +41,8 @@ def follows(channel: ImageName, image: str, annotation: str | None) -> bool:
     """Channels may share a repository. Then an annotation or a tag says which one a container is meant to follow."""
     if not is_in_repository(image, channel):
         return False
-    if annotation:
+    # A mistyped annotation must not hide a container.
+    if annotation and is_in_repository(annotation, channel):
         return annotation == str(channel)
     tag = ImageName.parse(image).tag
     return tag in (None, channel.tag) or bool(tag and id_in_tag(tag))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from envbuild.errors import Refused
 from envbuild.model import gate
-from envbuild.model.evidence import Evidence
+from envbuild.model.evidence import ACROSS_NODES, Evidence
 from envbuild.model.manifest import Manifest
 
 
@@ -64,7 +64,10 @@ class Gate:
             retest = f"accept {(self.target.replaces or first.against)[:12]} {short_id}"
         hosts = sorted({failure.host.name for failure in blocking})
         despite = " ".join(f"--despite {host}" for host in hosts)
-        remedy = f"Run `envbuild {retest}` on {', '.join(hosts)}, or go on with {despite}."
+        where = f"on {', '.join(hosts)}"
+        if first.data.get(ACROSS_NODES):
+            where += " together (with --node for each, or with --nodes and --selector)"
+        remedy = f"Run `envbuild {retest}` {where}, or go on with {despite}."
         proven = gate.proven_drivers(self.manifest, self.evidence)
         if proven and not self.target.driver:
             remedy += f" If production has a driver on which it passed, say so: --driver {proven[-1]}."

@@ -21,6 +21,8 @@ from envbuild.workflows.status import require_registry
 @dataclass(frozen=True)
 class RolledOut:
     channel: str
+    # The cluster, and the namespace if only one was covered.
+    engine: str
     release: Release
     manifest: Manifest
     image: ImageName
@@ -44,15 +46,20 @@ def rollout(session: Session, channel_text: str, engine: str, *, dry_run: bool, 
     image = pinned_in(session.repository(channel.name), manifest)
 
     change = Rollout(runner.workloads, channel.name, image)
-    targets, jobs = change.plan()
+    plan = change.plan()
+    targets = plan.targets
+    for workload in plan.mislabelled:
+        why = f"`{CHANNEL_KEY}: {workload.channel}` names no channel of {channel.name.repository}"
+        session.progress.warn(f"{workload} is left as it is: {why}. Write the channel in full.")
     if not targets:
         session.progress.warn(f"No workload has the annotation `{CHANNEL_KEY}: {channel}`.")
     if not dry_run:
+        session.progress.say(f"rolling out release {live.number} on {runner.workloads.address}")
         for target in targets:
             _apply(session, change, target)
         with session.progress.task(f"waiting for the pods, for up to {timeout:g} s"):
             change.wait(targets, timeout)
-    return RolledOut(str(channel), live, manifest, image, targets, jobs)
+    return RolledOut(str(channel), runner.workloads.address, live, manifest, image, targets, plan.jobs)
 
 
 def _apply(session: Session, change: Rollout, target: Target) -> None:

@@ -31,6 +31,8 @@ class Pod:
 @dataclass(frozen=True)
 class Status:
     channel: str
+    # On a cluster, it names a namespace if only that one was covered.
+    engine: str
     live: Release
     pods: list[Pod]
 
@@ -56,7 +58,7 @@ def status(session: Session, channel_text: str, engine: str | None) -> Status:
             # A pod is live only if all of its containers are.
             if not known or known.live:
                 pods[pod.namespace, pod.name] = pod
-    return Status(str(channel), live, list(pods.values()))
+    return Status(str(channel), runner.listed_address, live, list(pods.values()))
 
 
 def require_registry(channel: Channel) -> None:

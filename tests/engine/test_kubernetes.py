@@ -3,6 +3,7 @@
 import collections
 import json
 import re
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -12,6 +13,7 @@ import yaml
 
 from tests.rig.engine import wait_until
 from tests.rig.kubernetes.cluster import CARD, PROGRAMS, named
+from tests.rig.kubernetes.relay import Relay
 from tests.rig.kubernetes.team import CARD_CHECK
 from tests.rig.project import check, statuses
 from tests.rig.sites.kubernetes import OURS
@@ -98,6 +100,45 @@ def test_a_quota_and_missing_rights_are_not_run_with_the_clusters_reason(cluster
     assert statuses(reply) == NOTHING_RAN
     assert 'User "stranger" cannot create resource "jobs"' in reply["error"]["message"]
     assert "kubernetes-roles.yaml" in reply["error"]["hint"]
+
+
+def test_nodes_take_turns_under_a_quota(cluster, machine, team):
+    cluster.add_namespace("one-card")
+    path = "api/v1/namespaces/one-card/resourcequotas"
+    cluster.request("POST", path, named("one") | {"spec": {"hard": {f"requests.{CARD}": "1"}}})
+    wait_until(lambda: cluster.list(path)[0]["status"].get("used"), "the quota")
+    ref = team.push(checks=[CARD_CHECK | {"run": "sleep 2"}])["ref"]
+    both = "--selector=kubernetes.io/hostname=n1,n2"
+    reply = machine("test", ref, "--engine=kubernetes://rig/one-card", "--each-node", both, "--wait=1")
+    assert {host["node"]: host["result"] for host in reply["hosts"]} == {"n1": "passed", "n2": "passed"}
+
+
+@pytest.fixture
+def relay(cluster, machine):
+    with Relay(cluster.port) as relay:
+        login = {"token": cluster.tokens["tester"]}
+        machine.env["KUBECONFIG"] = cluster.write_kubeconfig(machine.folder / "config", login, server=relay.url)
+        yield relay
+
+
+def test_a_job_outlasts_an_outage_of_the_api(cluster, machine, cell, relay):
+    process = machine.start("run", cell["ref"], *ON_CLUSTER, "--", "sh", "-c", "echo begun; sleep 3; echo ended")
+    assert process.stdout.readline() == "begun\n"
+    relay.is_refusing = True
+    assert any("trying again" in line for line in process.stderr)
+    relay.is_refusing = False
+    assert (process.communicate()[0], process.returncode) == ("ended\n", 0)
+
+
+def test_after_ctrl_c_the_jobs_go_although_the_cluster_is_slower_than_the_command(cluster, machine, slow, relay):
+    process = machine.start("test", slow, *ON_CLUSTER, "--each-node")
+    wait_until(lambda: cluster.running() == 2, "the checks to start")
+    relay.is_moving.clear()
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    assert (process.returncode, cluster.running()) == (130, 2)
+    relay.is_moving.set()
+    wait_until(lambda: not cluster.leftovers(), "the Jobs to go", 30)
 
 
 def test_a_failed_pull_is_not_run(cluster, machine, team, registry):
@@ -233,9 +274,7 @@ def test_the_printed_pod_and_the_printed_job_run(cluster, machine, cell):
     word = "$(HOME)\nEND\n`x`"
     script = machine.text("run", cell["ref"], *ON_CLUSTER, "--print", "--", "echo", word)
     env = cluster.env | {"PATH": str(PROGRAMS), "HOME": str(machine.folder)}
-    job = subprocess.run(["/bin/sh", "-c", script], env=env, capture_output=True, text=True, check=True).stdout.split()[
-        0
-    ]
+    job, _ = subprocess.check_output(["/bin/sh", "-c", script], env=env, text=True).split()
     cluster.kubectl("wait", "--for=condition=complete", job, "--timeout=60s")
     assert cluster.kubectl("logs", job) == word
     cluster.kubectl("delete", job)
@@ -259,6 +298,10 @@ def test_a_key_that_the_cluster_does_not_know_is_refused(cluster, machine, cell)
 def test_testinfra_checks_reach_the_pod(cluster, machine, team):
     team.builder.write("test_image.py", "def test_card(host):\n    assert host.exists('mthreads-gmi')\n")
     ref = team.push(checks=[{"name": "infra", "testinfra": "test_image.py", "device": True}])["ref"]
-    machine.env |= {"KUBECONFIG": str(cluster.folder / "admin.conf"), "PATH": f"{PROGRAMS}:{machine.env['PATH']}"}
+    path, machine.env["PATH"] = machine.env["PATH"], str(machine.folder)
+    reply = machine("test", ref, *ON_CLUSTER, "--allow-host-tests", code=3)
+    assert "kubectl cannot reach the pod" in check(reply, "infra")["detail"]
+
+    machine.env["PATH"] = f"{PROGRAMS}:{path}"
     reply = machine("test", ref, *ON_CLUSTER, "--allow-host-tests")
     assert "1 passed" in check(reply, "infra")["detail"]

@@ -136,14 +136,44 @@ def test_a_rollout_that_does_not_reach_its_pods_says_why(cluster, namespace, mac
     namespace.start(held, workload("CronJob", "other", "localhost/pause:1", channel), pods=1)
     nowhere = workload("Deployment", "nowhere", old["pinned"], channel)
     nowhere["spec"]["template"]["spec"]["nodeSelector"] = {"rack": "none"}
-    cluster.apply(nowhere, namespace=namespace.name)
+    mistyped = workload("CronJob", "mistyped", old["pinned"], "stuck")
+    cluster.apply(nowhere, mistyped, namespace=namespace.name)
 
     reply = machine("rollout", channel, f"--engine=kubernetes:///{namespace.name}", "--timeout=3", code=1)
     assert states(reply) == {"nowhere": "waiting", "held": "held", "other": "failed"}
+    assert reply["engine"] == f"kubernetes://rig/{namespace.name}"
+    assert "`envbuild/channel: stuck` names no channel" in reply["warnings"][0]
     for reason in ("didn't match Pod's node affinity", "OnDelete", "none of its containers uses"):
         assert reason in reply["error"]["message"]
     reply = machine("rollout", channel, "--engine=kubernetes:///checks")
     assert reply["workloads"] == [] and "No workload has the annotation" in reply["warnings"][0]
+
+
+def test_a_pod_that_never_gets_ready_fails_the_rollout_at_its_deadline(cluster, namespace, machine, team, cells):
+    old, new = cells
+    channel = f"{team.repository}:unready"
+    machine("promote", new["ref"], channel, "--force", "--reason=test")
+    unready = workload("Deployment", "unready", old["pinned"], channel, progressDeadlineSeconds=3)
+    unready["spec"]["template"]["spec"]["containers"][0]["readinessProbe"] = {"exec": {"command": ["false"]}}
+    namespace.start(unready, pods=1)
+    reply = machine("rollout", channel, *ON_CLUSTER, "--timeout=40", code=1)
+    assert states(reply) == {"unready": "failed"}
+    assert "app runs, and is not ready" in reply["error"]["message"]
+
+
+def test_what_run_has_started_is_listed_like_any_job(cluster, machine, team, cells):
+    old, new = cells
+    channel = f"{team.repository}:jobs"
+    machine("promote", new["ref"], channel, "--force", "--reason=test")
+    training = machine.start("run", old["ref"], *ON_CLUSTER, "--", "sleep", "600")
+    try:
+        wait_until(cluster.running, "the job")
+        reply = machine("status", channel, *ON_CLUSTER, code=1)
+        assert (reply["engine"], [pod["live"] for pod in reply["pods"]]) == ("kubernetes://rig", [False])
+        assert [job["images"] for job in machine("rollout", channel, *ON_CLUSTER)["jobs"]] == [[old["pinned"]]]
+    finally:
+        training.terminate()
+        training.communicate()
 
 
 def test_status_lists_an_engines_containers(project, engine):

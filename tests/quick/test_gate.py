@@ -9,6 +9,7 @@ from envbuild.model.evidence import Evidence, Host, Result
 from envbuild.model.gate import Target, judge
 from envbuild.model.manifest import Annotations, CheckDefinition, Inventory, Manifest
 from envbuild.model.proving import RunOptions
+from envbuild.workflows.gating import Gate
 from tests.rig import vendors
 from tests.rig.engine import free_port
 from tests.rig.homes import add_environment, add_result
@@ -140,6 +141,12 @@ def test_failed_passed_and_never_tested_read_differently(project):
     assert "matmul failed on gpu2 (driver 3.4.0)" in refusal("--driver=3.4.0")
     assert "never tested" in refusal("--driver=3.5") and "never tested" not in refusal("--driver=3.4.0")
     assert "--despite gpu2" in refusal() and "--driver 3.3.5" in refusal()
+
+
+def test_the_way_to_clear_a_failure_across_nodes_is_to_run_across_them():
+    failed = run("failed", "p2p")
+    failed.checks[0].data["across_nodes"] = ["gpu1", "gpu2"]
+    assert "on gpu1 together" in Gate(manifest(), [failed], Target()).refusal().hint
 
 
 def test_this_machines_driver_is_not_taken_for_a_remote_engines(project):

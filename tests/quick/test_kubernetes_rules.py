@@ -99,9 +99,13 @@ def test_the_resource_follows_the_model_of_card(tmp_path, model, resource):
     assert options.runners.kubernetes.resource == f"huawei.com/{resource}"
 
 
-def kubeconfig(tmp_path, monkeypatch):
+def kubeconfig(tmp_path, monkeypatch, user=None):
     contexts = [{"name": name, "context": {"cluster": "c", "user": "u", "namespace": "own"}} for name in ("a", "x/y")]
-    config = {"current-context": "a", "contexts": contexts, "users": [{"name": "u", "user": {"token": "secret"}}]}
+    config = {
+        "current-context": "a",
+        "contexts": contexts,
+        "users": [{"name": "u", "user": user or {"token": "secret"}}],
+    }
     config["clusters"] = [{"name": "c", "cluster": {"server": "https://cluster.invalid"}}]
     (tmp_path / "config").write_text(json.dumps(config))
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
@@ -129,25 +133,62 @@ def test_a_wrong_address_or_kubeconfig_says_what_to_do_and_shows_no_token(tmp_pa
         assert "secret" not in refused.value.message
 
 
+def test_of_several_kubeconfigs_the_first_current_context_counts_as_for_kubectl(tmp_path, monkeypatch):
+    kubeconfig(tmp_path, monkeypatch)
+    for name, text in {"empty": "", "none": "current-context: ''", "later": "current-context: x/y"}.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setenv("KUBECONFIG", ":".join(str(tmp_path / name) for name in ("empty", "none", "config", "later")))
+    assert connect("kubernetes://", Progress()).address == "kubernetes://a/own"
+
+
+@pytest.mark.parametrize(
+    ("user", "said"),
+    [
+        ({"token": "secret", "as": "reader"}, "acts as another user"),
+        ({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "/absent"}}, "/absent, gave no login"),
+    ],
+)
+def test_a_login_that_would_not_be_kubectls_is_refused(tmp_path, monkeypatch, user, said):
+    kubeconfig(tmp_path, monkeypatch, user)
+    with pytest.raises((BadInput, Unavailable), match=said):
+        connect("kubernetes://", Progress())
+
+
+def test_a_templates_own_request_for_cards_gives_way(tmp_path):
+    (tmp_path / "pod.yaml").write_text("containers: [{resources: {requests: {a/card: 8}, limits: {a/card: 8}}}]")
+    pod = Pods.of(Site(pod_template=tmp_path / "pod.yaml")).pod(
+        "image", "linux/amd64", Access(resource="a/card", cards=1)
+    )
+    assert pod["spec"]["containers"][0]["resources"] == {"requests": {}, "limits": {"a/card": 1}}
+
+
+def test_a_range_of_no_cards_is_refused():
+    with pytest.raises(BadInput, match="names no cards"):
+        DeviceRequest(devices="3-0")
+
+
 def event(reason, message=""):
     return {"reason": reason, "message": message}
 
 
-def unscheduled(message, reason="Unschedulable"):
-    return {"spec": {}, "status": {"conditions": [{"type": "PodScheduled", "reason": reason, "message": message}]}}
+def unscheduled(message, reason="Unschedulable", **spec):
+    return {"spec": spec, "status": {"conditions": [{"type": "PodScheduled", "reason": reason, "message": message}]}}
 
 
 STARTING = {"spec": {"nodeName": "n1"}, "status": {"startTime": "now"}}
-QUOTA = "exceeded quota: q, requested: cards=1, used: cards={}, limited: cards=8"
+QUOTA = "forbidden: exceeded quota: q, requested: cards=1, used: cards={}, limited: cards=8"
 
 
 @pytest.mark.parametrize(
     ("suspend", "pod", "events", "patience"),
     [
         (True, None, [], 3600),
-        (False, None, [event("FailedCreate", QUOTA.format(8))], 60),
+        (False, None, [event("FailedCreate", QUOTA.format(8))], 120),
         (False, None, [event("FailedCreate", QUOTA.format(0))], 0),
-        (False, None, [event("FailedCreate", "violates PodSecurity")], 0),
+        (False, None, [event("FailedCreate", "forbidden: violates PodSecurity")], 0),
+        (False, None, [event("FailedCreate", "failed calling webhook: context deadline exceeded")], 120),
+        (False, unscheduled("pod group is not ready", schedulerName="volcano"), [], 3600),
+        (False, unscheduled("pod has unbound immediate PersistentVolumeClaims"), [], 60),
         (False, unscheduled("1 Insufficient cards"), [], 60),
         (False, unscheduled("1 node(s) had untolerated taint. preemption: 1 Insufficient cpu"), [], 0),
         (False, unscheduled("gated", "SchedulingGated"), [], 3600),
@@ -177,6 +218,7 @@ def test_an_evicted_pod_was_taken_away_and_one_whose_command_failed_was_not():
         ("r.example/ml/train:staging", None, False),
         ("r.example/ml/train:staging", "r.example/ml/train:prod", True),
         ("r.example/ml/train:prod", "r.example/ml/train:staging", False),
+        ("r.example/ml/train:prod", "prod", True),
         ("r.example/ml/train-tools:prod", None, False),
         ("not an image", None, False),
     ],

@@ -28,8 +28,12 @@ class Connection:
     is_namespace_named: bool
 
     @property
+    def cluster_address(self) -> str:
+        return f"{_SCHEME}{self.context}"
+
+    @property
     def address(self) -> str:
-        return f"{_SCHEME}{self.context}/{self.namespace}"
+        return f"{self.cluster_address}/{self.namespace}"
 
 
 def connect(address: str, progress: Progress) -> Connection:
@@ -53,16 +57,30 @@ def connect(address: str, progress: Progress) -> Connection:
 
 def _load(files: str, rest: str, configuration: Configuration) -> tuple[str, str, str]:
     """The context, the namespace that was named, and the context's own."""
-    merged = KubeConfigMerger(files).config
-    if merged is None:
+    # kubectl passes over an empty file, and the client does not.
+    paths = [Path(name).expanduser() for name in files.split(os.pathsep)]
+    filled = os.pathsep.join(str(path) for path in paths if path.is_file() and path.stat().st_size)
+    merger = KubeConfigMerger(filled)
+    if merger.config is None:
         raise ConfigException("it does not exist, or is empty")
-    contexts = {entry["name"]: entry["context"] for entry in merged["contexts"]}
+    contexts = {entry["name"]: entry["context"] for entry in merger.config["contexts"]}
     context, namespace = _split(rest, list(contexts))
-    context = context or merged.safe_get("current-context") or ""
+    # kubectl takes the first file's, and the client would take the last one's: another cluster.
+    currents = (file.get("current-context") for file in merger.config_files.values())
+    context = context or next(filter(None, currents), "")
     if context not in contexts:
         hint = f"Write {_SCHEME}CONTEXT/NAMESPACE with one of its contexts: {', '.join(contexts) or 'none'}."
         raise BadInput("unknown-engine", f"The kubeconfig {files} has no current context.", hint)
-    load_kube_config(files, context, configuration, persist_config=False)
+
+    users = {entry["name"]: entry.safe_get("user") for entry in merger.config.value["users"]}
+    user = users.get(contexts[context].safe_get("user")) or {}
+    if user.get("as"):
+        hint = "Use a context whose user has no `as`."
+        raise BadInput("unknown-engine", f"The context {context} acts as another user, and envbuild cannot.", hint)
+    load_kube_config(filled, context, configuration, persist_config=False)
+    # The client only logs why a plugin failed, and would go on with no login.
+    if user.get("exec") and not (configuration.api_key or configuration.cert_file):
+        raise ConfigException(f"its login plugin, {user['exec'].get('command')}, gave no login")
     return context, namespace, contexts[context].safe_get("namespace") or "default"
 
 

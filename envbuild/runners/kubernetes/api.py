@@ -48,6 +48,13 @@ class ClusterRefusal(Unavailable):
         return self.status == HTTPStatus.FORBIDDEN
 
 
+def may_pass(error: Unavailable) -> bool:
+    """Asking again can help, unless the request itself was turned down."""
+    if not isinstance(error, ClusterRefusal):
+        return True
+    return error.status >= HTTPStatus.INTERNAL_SERVER_ERROR or error.status == HTTPStatus.TOO_MANY_REQUESTS
+
+
 def path_of(kind: str, namespace: str | None = None, *rest: str) -> str:
     """`kind` is in the plural. With no namespace, the path covers all."""
     scope = ["namespaces", namespace] if namespace else []

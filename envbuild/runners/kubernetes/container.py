@@ -1,6 +1,7 @@
 """A batch of one job, whose output may be followed while it runs."""
 
 import os
+import subprocess
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -17,6 +18,7 @@ from envbuild.runners.runner import Outcome
 
 # How long the last lines may take to arrive after the container has ended.
 _LAST_LINES_SECONDS = 30
+_KUBECTL_SECONDS = 60
 
 
 class PodContainer:
@@ -76,6 +78,20 @@ class PodContainer:
     def testinfra_host(self) -> tuple[str, Mapping[str, str]]:
         """That backend runs kubectl."""
         assert self._member.pod
+        self._require_kubectl(self._member.pod["metadata"]["name"])
         query = {"namespace": self._connection.namespace, "container": CONTAINER, "context": self._connection.context}
         given = {name: value for name, value in query.items() if value}
         return f"kubectl://{self._member.pod['metadata']['name']}?{urlencode(given)}", os.environ
+
+    def _require_kubectl(self, pod: str) -> None:
+        """To testinfra, a pod that it cannot reach looks like an image that lacks everything."""
+        place = [f"--context={self._connection.context}", f"--namespace={self._connection.namespace}"]
+        command = ["kubectl", *place, "exec", pod, f"--container={CONTAINER}", "--", "true"]
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, timeout=_KUBECTL_SECONDS, check=False)
+            why = done.stderr.strip() if done.returncode else None
+        except (OSError, subprocess.TimeoutExpired) as error:
+            why = str(error)
+        if why is not None:
+            hint = "Install kubectl here, and check that you may `get` pods and `exec` in them."
+            raise Unavailable("no-host-tests", f"kubectl cannot reach the pod: {why}", hint)

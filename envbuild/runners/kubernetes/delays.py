@@ -13,6 +13,9 @@ from envbuild.runners.runner import HoldUp
 
 # In seconds.
 _FOR_CARDS = 60.0
+# How long the cluster may wait before it tries again to make a pod.
+LONGEST_BACKOFF = 60.0
+_FOR_ANOTHER_TRY = 2 * LONGEST_BACKOFF
 _FOR_QUEUE = 3600.0
 _FOR_CONTROLLERS = 600.0
 _FOR_KUBELET = 30.0
@@ -21,6 +24,8 @@ _FOR_PULL = 3600.0
 _FOR_EVENT = {"FailedCreatePodSandBox": 15.0, "FailedMount": 60.0}
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "ImageInspectError")
+# What the scheduler says of nodes that may yet take the pod.
+_PASSING = ("Insufficient", "Too many pods", "anti-affinity", "free ports", "unbound immediate")
 _WAIT_REMEDY = "Free a card, or give --wait SECONDS to wait longer."
 _TEMPLATE_REMEDY = "Give what this cluster asks of a pod with --pod-template FILE."
 _NODE_REMEDY = "`kubectl describe node` shows the node's state."
@@ -66,12 +71,15 @@ class Delays:
         if "RuntimeClass" in reason:
             remedy = "Name the cluster's RuntimeClass with --runtime NAME, or give --runtime none."
             return Delay("refused", 0, HoldUp(reason, remedy, is_about_cards=True))
+        if not re.search("forbidden|denied|is invalid", reason):
+            # Such as a webhook that timed out.
+            return self._waiting("creation", _FOR_ANOTHER_TRY, HoldUp(reason, "Check the cluster's health."))
         if "exceeded quota" not in reason:
             return Delay("refused", 0, HoldUp(reason, _TEMPLATE_REMEDY))
         # A quota that nothing uses will not grow by waiting.
         is_in_use = re.search(r"=0*[1-9]", reason.partition("used:")[2].partition("limited:")[0])
         hold_up = HoldUp(reason, "Have the quota raised, or give --wait SECONDS to wait for it.")
-        return self._waiting("cards", _FOR_CARDS if is_in_use else 0, hold_up)
+        return self._waiting("quota", _FOR_ANOTHER_TRY if is_in_use else 0, hold_up)
 
     def _without_node(self, pod: Object) -> Delay:
         scheduled = condition(pod, "PodScheduled")
@@ -82,8 +90,11 @@ class Delays:
         # The rest of the message is about preemption, which is never the cause.
         reason = re.split(r" (?:no new claims|preemption:)", scheduled.get("message", "no node fits"))[0]
         is_short = "Insufficient" in reason
-        is_crowded = is_short or "Too many pods" in reason or "anti-affinity" in reason
-        if is_crowded and self.could_fit():
+        # A scheduler such as Volcano also calls the pods in its queue unschedulable.
+        has_own_queue = pod["spec"].get("schedulerName", "default-scheduler") != "default-scheduler"
+        if has_own_queue and self.could_fit():
+            return self._waiting("queue", _FOR_QUEUE, HoldUp(reason, _WAIT_REMEDY))
+        if any(words in reason for words in _PASSING) and self.could_fit():
             return self._waiting("cards", _FOR_CARDS, HoldUp(reason, _WAIT_REMEDY, is_about_cards=is_short))
         remedy = "Check --resource, --cards and --selector. A taint needs a toleration in --pod-template FILE."
         return self._waiting("cards", 0, HoldUp(reason, remedy, is_about_cards=is_short))

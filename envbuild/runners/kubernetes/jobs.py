@@ -12,14 +12,23 @@ from envbuild.runners.runner import INBOX, WORK, Job
 
 # Its value is shared by the Jobs that were started together.
 BATCH_LABEL = "envbuild/batch"
+# A Job's place in its batch.
+NUMBER_LABEL = "envbuild/number"
+# On the Jobs that only try an image, which `status` and `rollout` leave out. Those of `envbuild run` lack it.
+CHECK_LABEL = "envbuild/check"
 # How long the cluster keeps a finished Job, if envbuild was killed before it could remove it.
 _KEPT_SECONDS = 600
 
 
-def job_object(name: str, batch: str, job: Job, pod: Object, most_waiting: float) -> Object:
+def job_name(batch: str, number: int) -> str:
+    return f"envbuild-{batch}-{number}"
+
+
+def job_object(batch: str, number: int, job: Job, pod: Object, most_waiting: float) -> Object:
     """`pod` is completed in place."""
-    labels = {**pod["metadata"].get("labels", {}), "app.kubernetes.io/managed-by": "envbuild", BATCH_LABEL: batch}
-    pod["metadata"]["labels"] = labels
+    name = job_name(batch, number)
+    labels = pod["metadata"].setdefault("labels", {})
+    labels |= {"app.kubernetes.io/managed-by": "envbuild", BATCH_LABEL: batch, NUMBER_LABEL: str(number)}
     spec = pod["spec"]
     spec |= {"restartPolicy": "Never", "terminationGracePeriodSeconds": 1}
     # A check has no business with the cluster.

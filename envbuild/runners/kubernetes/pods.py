@@ -57,14 +57,19 @@ class Pods:
         spec["containers"] = spec.get("containers") or [{}]
         container = main_container(pod)
         container |= {"name": CONTAINER, "image": image}
-        spec["nodeSelector"] = {"kubernetes.io/arch": platform.split("/")[1], **self.selector}
+        spec["nodeSelector"] = {"kubernetes.io/arch": platform.split("/")[1]}
+        for label, value in self.selector.items():
+            _select(pod, label, value)
         spec.pop("runtimeClassName", None)
         if access.runtime:
             spec["runtimeClassName"] = access.runtime
         if access.network == "host":
             spec["hostNetwork"] = True
         if access.resource:
-            container.setdefault("resources", {}).setdefault("limits", {})[access.resource] = access.cards
+            resources = container.setdefault("resources", {})
+            resources.setdefault("limits", {})[access.resource] = access.cards
+            # The cluster takes the limit for the request, and refuses any other.
+            resources.get("requests", {}).pop(access.resource, None)
         for name, value in access.env.items():
             set_variable(pod, name, value)
         for mount in access.mounts:
@@ -104,13 +109,26 @@ def add_volume(pod: Object, source: Object, path: str, *, is_read_only: bool = F
     main_container(pod).setdefault("volumeMounts", []).append(mount)
 
 
+def _select(pod: Object, label: str, value: str) -> None:
+    """No label's value holds a comma, so `a,b` means either."""
+    if "," in value:
+        values = [one.strip() for one in value.split(",")]
+        _require_of_node(pod, "matchExpressions", {"key": label, "operator": "In", "values": values})
+    else:
+        pod["spec"]["nodeSelector"][label] = value
+
+
 def pin_to_node(pod: Object, node: str) -> None:
     """By affinity and not by `nodeName`, which would skip the scheduler and its count of free cards."""
+    _require_of_node(pod, "matchFields", {"key": "metadata.name", "operator": "In", "values": [node]})
+
+
+def _require_of_node(pod: Object, kind: str, requirement: Object) -> None:
     affinity = pod["spec"].setdefault("affinity", {}).setdefault("nodeAffinity", {})
     required = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
-    # A node has to match any one term, so each of the site's terms gets the name.
+    # A node has to match any one term, so each of the site's terms gets it.
     for term in required.setdefault("nodeSelectorTerms", [{}]):
-        term.setdefault("matchFields", []).append({"key": "metadata.name", "operator": "In", "values": [node]})
+        term.setdefault(kind, []).append(copy.deepcopy(requirement))
 
 
 def keep_apart(pod: Object, labels: dict[str, str]) -> None:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from envbuild import tasks
+from envbuild.errors import Unavailable
 from envbuild.model.names import ImageName
-from envbuild.runners.kubernetes.api import ClusterRefusal
+from envbuild.runners.kubernetes.api import may_pass
 from envbuild.runners.kubernetes.delays import condition
 from envbuild.runners.kubernetes.template import Object
 from envbuild.runners.kubernetes.workloads import (
@@ -16,14 +17,13 @@ from envbuild.runners.kubernetes.workloads import (
     Workloads,
     channels_by_key,
     containers_in,
-    owner_of,
     statuses_of,
 )
 from envbuild.runners.running import follows, is_in_repository
 
 # `held`: its owner has told Kubernetes not to replace its pods.
 State = Literal["planned", "unchanged", "done", "waiting", "held", "failed"]
-_POLL_SECONDS = 1
+_QUICKEST_POLL, _SLOWEST_POLL = 1, 10
 
 
 @dataclass(frozen=True)
@@ -53,19 +53,32 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Plan:
+    targets: list[Target]
+    # They are running, and will stay on another image.
+    jobs: list[Workload]
+    # They use the channel's repository, and their annotation names no channel of it.
+    mislabelled: list[Workload]
+
+
+@dataclass(frozen=True)
 class Rollout:
     workloads: Workloads
     channel: ImageName
     # By digest.
     image: ImageName
 
-    def plan(self) -> tuple[list[Target], list[Workload]]:
-        """The workloads to change, and the running Jobs that will stay on another image."""
+    def plan(self) -> Plan:
         found = self.workloads.of_kinds(*ROLLED_KINDS, "Job")
         channels = channels_by_key(found)
         targets = [self._target(one) for one in found if one.kind != "Job" and one.channel == str(self.channel)]
         jobs = [one for one in found if one.kind == "Job" and not _has_ended(one.data)]
-        return targets, [job for job in jobs if self._stays_behind(job, channels[job.key])]
+        behind = [job for job in jobs if self._stays_behind(job, channels[job.key])]
+        return Plan(targets, behind, list(filter(self._is_mislabelled, found)))
+
+    def _is_mislabelled(self, workload: Workload) -> bool:
+        is_ours = any(is_in_repository(image, self.channel) for image in workload.images)
+        return is_ours and bool(workload.channel) and not is_in_repository(workload.channel or "", self.channel)
 
     def _target(self, workload: Workload) -> Target:
         if not any(is_in_repository(image, self.channel) for image in workload.images):
@@ -88,27 +101,32 @@ class Rollout:
             operations.append({"op": "replace", "path": edit.pointer, "value": edit.new})
         try:
             self.workloads.api.patch(target.workload.path, operations)
-        except ClusterRefusal as refusal:
-            target.state, target.detail = "failed", refusal.message
+        except Unavailable as error:
+            target.state, target.detail = "failed", error.message
 
     def wait(self, targets: Sequence[Target], seconds: float) -> None:
         """Also for those that needed no change: an earlier rollout may not have finished."""
-        deadline = time.monotonic() + seconds
+        began = time.monotonic()
         waiting = [target for target in targets if target.state != "failed"]
-        while waiting:
-            kinds = sorted({target.workload.kind for target in waiting})
-            current = {workload.key: workload for workload in self.workloads.of_kinds(*kinds)}
-            pods = self.workloads.pods()
+        while True:
             for target in waiting:
-                key = target.workload.key
-                state, target.detail = self._state(current.get(key), [pod for pod in pods if owner_of(pod) == key])
-                target.state = "unchanged" if state == "done" and not target.edits else state
+                self._look_at(target)
             waiting = [target for target in waiting if target.state == "waiting"]
-            if not waiting or time.monotonic() >= deadline:
+            waited = time.monotonic() - began
+            if not waiting or waited >= seconds:
                 return
-            tasks.pause(_POLL_SECONDS)
+            tasks.pause(min(_QUICKEST_POLL + waited / 30, _SLOWEST_POLL))
 
-    def _state(self, workload: Workload | None, pods: list[Object]) -> tuple[State, str]:
+    def _look_at(self, target: Target) -> None:
+        state: State
+        try:
+            state, target.detail = self._state(target)
+        except Unavailable as error:
+            state, target.detail = "waiting" if may_pass(error) else "failed", error.message
+        target.state = "unchanged" if state == "done" and not target.edits else state
+
+    def _state(self, target: Target) -> tuple[State, str]:
+        workload = self.workloads.read_again(target.workload)
         if not workload:
             return "failed", "it was deleted"
         if any(map(self._is_stale, workload.images)):
@@ -119,21 +137,34 @@ class Rollout:
         if status.get("observedGeneration", 0) < data["metadata"]["generation"]:
             return "waiting", "the cluster has not acted on the change yet"
 
+        pods = self.workloads.pods_of(workload)
         old = [pod for pod in pods if any(self._is_stale(one["image"]) for one in containers_in(pod))]
         wanted, available = _counts(workload)
-        new_count = len(pods) - len(old)
-        detail = "; ".join([f"{new_count} of {wanted} pods are new, {len(old)} old", *_troubles(pods)][:4])
-        if not old and min(new_count, available) >= wanted:
+        # The workload's own count may still be that of its old pods.
+        if not old and min(sum(map(_is_ready, pods)), available) >= wanted:
             return "done", f"{wanted} of {wanted} pods are new and ready"
+
+        counted = f"{len(pods) - len(old)} of {wanted} pods are new, {len(old)} old"
+        refusal = condition(data, "ReplicaFailure").get("message")
+        detail = "; ".join([counted, *filter(None, [refusal]), *_troubles(pods)][:4])
         if old and (why := _why_held(workload)):
             return "held", f"{why}; {detail}"
-        # That condition may still be the bad release's, which a rollback is just replacing.
-        is_overdue = condition(data, "Progressing").get("reason") == "ProgressDeadlineExceeded"
-        if is_overdue and any(_troubles([pod for pod in pods if pod not in old])):
-            return "failed", detail
+        if _is_overdue(target, workload):
+            return "failed", f"it is past its progress deadline; {detail}"
         if workload.kind == "StatefulSet" and any(_troubles(old)):
             detail += "; a StatefulSet does not replace a pod that is not ready, so delete that pod"
         return "waiting", detail
+
+
+def _is_overdue(target: Target, now: Workload) -> bool:
+    progressing = condition(now.data, "Progressing")
+    # For a moment it may still be that of the bad release, which a rollback is just replacing.
+    is_left_over = bool(target.edits) and progressing == condition(target.workload.data, "Progressing")
+    return progressing.get("reason") == "ProgressDeadlineExceeded" and not is_left_over
+
+
+def _is_ready(pod: Object) -> bool:
+    return condition(pod, "Ready").get("status") == "True" and not pod["metadata"].get("deletionTimestamp")
 
 
 def _counts(workload: Workload) -> tuple[int, int]:
@@ -165,6 +196,8 @@ def _troubles(pods: Sequence[Object]) -> Iterator[str]:
             waiting = status["state"].get("waiting", {})
             if waiting.get("message"):
                 yield f"{name}: {waiting.get('reason')}: {waiting['message']}"
+            elif "running" in status["state"] and not status["ready"]:
+                yield f"{name}: {status['name']} runs, and is not ready"
 
 
 def _has_ended(job: Object) -> bool:

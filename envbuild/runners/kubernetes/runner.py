@@ -1,7 +1,7 @@
 """Kubernetes as a runner: each job is a Job, which never outlives the command."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 
 from envbuild.engine.owner import is_orphan
@@ -13,10 +13,11 @@ from envbuild.runners.kinds import RunnerContext
 from envbuild.runners.kubernetes import jobs, pods
 from envbuild.runners.kubernetes.address import Connection, connect
 from envbuild.runners.kubernetes.api import ClusterRefusal, path_of
-from envbuild.runners.kubernetes.batch import Batch, remove_batch
+from envbuild.runners.kubernetes.batch import Batch
 from envbuild.runners.kubernetes.container import PodContainer
 from envbuild.runners.kubernetes.delays import Delays
 from envbuild.runners.kubernetes.launch import JobLaunch, job_for
+from envbuild.runners.kubernetes.removal import remove_jobs
 from envbuild.runners.kubernetes.template import Object
 from envbuild.runners.kubernetes.together import run_together
 from envbuild.runners.kubernetes.workloads import Workloads
@@ -66,7 +67,8 @@ class KubernetesRunner:
 
     @property
     def _label_selector(self) -> str:
-        return ",".join(f"{label}={value}" for label, value in self._pods.selector.items())
+        terms = self._pods.selector.items()
+        return ",".join(f"{label} in ({value})" if "," in value else f"{label}={value}" for label, value in terms)
 
     def _matching_nodes(self) -> list[Object]:
         api = self._connection.api
@@ -86,10 +88,18 @@ class KubernetesRunner:
     def _pod(self, job: Job) -> Object:
         return self._pods.pod(job.image, self._platforms[job.image], job.access)
 
+    def _check_pod(self, job: Job) -> Object:
+        pod = self._pod(job)
+        pod["metadata"].setdefault("labels", {})[jobs.CHECK_LABEL] = "true"
+        return pod
+
+    def created(self, job: Job) -> AbstractContextManager[PodContainer]:
+        return self._created(job, self._check_pod(job))
+
     @contextmanager
-    def created(self, job: Job) -> Iterator[PodContainer]:
+    def _created(self, job: Job, pod: Object) -> Iterator[PodContainer]:
         with Batch(self._connection, self._progress).removed_afterwards() as batch:
-            yield PodContainer(self._connection, batch, batch.add(job, self._pod(job), self._delays(job)))
+            yield PodContainer(self._connection, batch, batch.add(job, pod, self._delays(job)))
 
     def run_all(self, jobs: Sequence[Job]) -> list[Outcome]:
         if len(jobs) < 2:
@@ -97,21 +107,25 @@ class KubernetesRunner:
             return [run_job(self, job) for job in jobs]
         with Batch(self._connection, self._progress).removed_afterwards() as batch:
             for job in jobs:
-                batch.add(job, self._pod(job), self._delays(job))
+                batch.add(job, self._check_pod(job), self._delays(job))
             return batch.outcomes()
 
     def run_together(self, job: Job, count: int) -> list[Outcome]:
         with Batch(self._connection, self._progress).removed_afterwards() as batch:
-            return run_together(batch, job, [self._pod(job) for _ in range(count)], self._delays(job, count))
+            return run_together(batch, job, [self._check_pod(job) for _ in range(count)], self._delays(job, count))
 
     def launch(self, image: str, access: Access, request: RunRequest) -> JobLaunch:
         if request.network == "none":
             self._progress.warn("A pod always has the cluster's network. Only a NetworkPolicy takes it away.")
-        job, batch = job_for(image, access, request), unique()[:10]
-        by_hand = jobs.job_object(f"envbuild-{batch}", batch, job, self._pod(job), self._delays(job).longest)
+        job = job_for(image, access, request)
+        by_hand = jobs.job_object(unique()[:10], 0, job, self._pod(job), self._delays(job).longest)
         # It would be taken for an orphan once this command has ended.
         del by_hand["metadata"]["annotations"]
-        return JobLaunch(self._connection, by_hand, partial(self.created, job))
+        return JobLaunch(self._connection, by_hand, partial(self._created, job, self._pod(job)))
+
+    @property
+    def listed_address(self) -> str:
+        return self.workloads.address
 
     def running(self) -> list[RunningContainer]:
         return self.workloads.running()
@@ -123,7 +137,7 @@ class KubernetesRunner:
             ours = connection.api.list(path_of("jobs", connection.namespace), labelSelector=jobs.BATCH_LABEL)
             orphans = [job for job in ours if (owner := jobs.owner_of(job)) and is_orphan(owner)]
             for batch in {job["metadata"]["labels"][jobs.BATCH_LABEL] for job in orphans}:
-                remove_batch(connection, batch)
+                remove_jobs(connection, batch)
 
 
 def _cards_of(node: Object, resource: str | None) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from envbuild.progress import Progress
 from envbuild.runners.kubernetes.address import Connection
 from envbuild.runners.kubernetes.api import ClusterRefusal, path_of
-from envbuild.runners.kubernetes.jobs import BATCH_LABEL
+from envbuild.runners.kubernetes.jobs import CHECK_LABEL
 from envbuild.runners.kubernetes.template import Object
 from envbuild.runners.running import CHANNEL_KEY, RunningContainer
 
@@ -73,6 +73,11 @@ class Workloads:
         self.api, self._connection, self._progress = connection.api, connection, progress
         self._namespace = connection.namespace if connection.is_namespace_named else None
 
+    @property
+    def address(self) -> str:
+        """It names a namespace only if no other was covered."""
+        return self._connection.address if self._namespace else self._connection.cluster_address
+
     def _list(self, kind: str, **query: object) -> list[Object]:
         try:
             return self.api.list(path_of(kind, self._namespace), **query)
@@ -84,14 +89,23 @@ class Workloads:
         return self._list(kind, **query)
 
     def of_kinds(self, *kinds: str) -> list[Workload]:
-        listed = ((kind, self._list(f"{kind.lower()}s", labelSelector=f"!{BATCH_LABEL}")) for kind in kinds)
+        listed = ((kind, self._list(f"{kind.lower()}s", labelSelector=f"!{CHECK_LABEL}")) for kind in kinds)
         return [Workload(kind, data) for kind, items in listed for data in items]
 
-    def pods(self) -> list[Object]:
-        return self._list("pods", labelSelector=f"!{BATCH_LABEL}", fieldSelector=_NOT_FINISHED)
+    def read_again(self, workload: Workload) -> Workload | None:
+        """By a list, which needs no further right."""
+        namespace, kind, name = workload.key
+        found = self.api.list(path_of(f"{kind.lower()}s", namespace), fieldSelector=f"metadata.name={name}")
+        return Workload(kind, found[0]) if found else None
+
+    def pods_of(self, workload: Workload) -> list[Object]:
+        labels = workload.data["spec"]["selector"].get("matchLabels", {})
+        selector = ",".join(f"{label}={value}" for label, value in labels.items())
+        pods = self.api.list(path_of("pods", workload.key[0]), labelSelector=selector, fieldSelector=_NOT_FINISHED)
+        return [pod for pod in pods if owner_of(pod) == workload.key]
 
     def running(self) -> list[RunningContainer]:
-        pods = self.pods()
+        pods = self._list("pods", labelSelector=f"!{CHECK_LABEL}", fieldSelector=_NOT_FINISHED)
         channels = channels_by_key(self.of_kinds(*ROLLED_KINDS, "Job"))
         return [one for pod in pods for one in _containers_of(pod, channel_of(pod) or channels.get(owner_of(pod)))]
 

@@ -26,8 +26,8 @@ class PrivateCluster:
         # Socket paths are short, so this cannot be under pytest's folders.
         self.folder = Path(tempfile.mkdtemp(prefix="eb-k8s-", dir="/var/tmp"))
         self.nodes = {name: Node(self.folder, name) for name in ("n1", "n2")}
-        self._port, self.tokens = free_port(), {user: secrets.token_hex(16) for user in _GROUPS}
-        self.server = f"https://127.0.0.1:{self._port}"
+        self.port, self.tokens = free_port(), {user: secrets.token_hex(16) for user in _GROUPS}
+        self.server = f"https://127.0.0.1:{self.port}"
         engine.docker("save", "-o", self.folder / "pause.tar", engine.derive(PAUSE, 'CMD ["sleep", "infinity"]'))
         self._write_settings()
         self._http = requests.Session()
@@ -39,7 +39,7 @@ class PrivateCluster:
         command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout tls.key -out tls.crt -subj /CN=rig -addext"
         subprocess.run([*command.split(), f"subjectAltName={names}"], cwd=self.folder, check=True, capture_output=True)
         rules = [{"level": "Metadata", "users": ["tester"], "omitStages": ["RequestReceived"]}]
-        settings = {"api_port": self._port, "peer_port": free_port(), "etcd": f"http://127.0.0.1:{free_port()}"}
+        settings = {"api_port": self.port, "peer_port": free_port(), "etcd": f"http://127.0.0.1:{free_port()}"}
         settings |= {"nodes": " ".join(self.nodes), "python": sys.executable}
         files = {
             "settings": "".join(f"{name}='{value}'\n" for name, value in settings.items()),
@@ -53,8 +53,8 @@ class PrivateCluster:
         for user, token in self.tokens.items():
             self.write_kubeconfig(self.folder / f"{user}.conf", {"token": token})
 
-    def write_kubeconfig(self, path, login, context="rig", namespace="checks"):
-        cluster = {"server": self.server, "certificate-authority": str(self.folder / "tls.crt")}
+    def write_kubeconfig(self, path, login, context="rig", namespace="checks", server=None):
+        cluster = {"server": server or self.server, "certificate-authority": str(self.folder / "tls.crt")}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
