@@ -101,7 +101,7 @@ class Assembler:
             # The Dockerfile's last steps set the rest.
             return config | ({"User": "root"} if base_user else {})
 
-        config["Labels"] = config.get("Labels", {}) | settings.labels
+        config["Labels"] = config.get("Labels", {}) | self.spec.labels(self.locked.foundation.base)
         ports = [port if "/" in port else f"{port}/tcp" for port in settings.expose]
         config["ExposedPorts"] = config.get("ExposedPorts", {}) | {port: {} for port in ports}
         config["Volumes"] = config.get("Volumes", {}) | {path: {} for path in settings.volumes}

@@ -59,14 +59,16 @@ def render_cell(
         sources=[_source(source, context) for source in environment.editables],
         own_variables=shortcuts.variables,
         copies=copies,
+        labels=spec.labels(locked.foundation.base),
     )
     return CellDockerfile(text, context, locked.foundation.base, copies)
 
 
 def render_last_steps(spec: Spec, locked: LockedCell, store: Store) -> Rendered:
     """`post_install` and what follows it, on top of an image that envbuild has written."""
-    text = render("last-steps.Dockerfile.j2", draft=False, spec=spec, base_user=locked.foundation.base.user)
-    return Rendered(text, Context(store), locked.foundation.base)
+    base = locked.foundation.base
+    text = render("last-steps.Dockerfile.j2", draft=False, spec=spec, base_user=base.user, labels=spec.labels(base))
+    return Rendered(text, Context(store), base)
 
 
 def _install(wheels: list[InstalledWheel], context: Context) -> dict[str, object]:

@@ -57,6 +57,7 @@ def render_draft(spec: Spec) -> str:
         by_file=[(file, pip_options(spec, file), requirements) for file, requirements in by_file.items()],
         built=BUILT if any(build.lists_its_name for build in builds) else None,
         index=index,
+        labels=spec.labels(None),
         resolved=resolved,
         own_variables={"PATH": f"{ENVIRONMENT}/bin:$PATH", "VIRTUAL_ENV": ENVIRONMENT},
         copies=[(source, copy_target(source, target, spec)) for source, target in settings.files.items()],

@@ -20,6 +20,7 @@ LAYOUT_VERSION = 1
 
 @dataclass(frozen=True)
 class RecipeInputs:
+    name: str
     cell: str
     locked: dict[str, Any]
     settings: dict[str, Any]
@@ -34,7 +35,7 @@ class RecipeInputs:
         settings = spec.settings.compact()
         # A location may hold a password, and changes nothing that is locked.
         settings.pop("sources", None)
-        return cls(spec.cell.name, locked.compact(), settings, spec.stack_env, copied, _code())
+        return cls(spec.name, spec.cell.name, locked.compact(), settings, spec.stack_env, copied, _code())
 
     @property
     def key(self) -> str:

@@ -49,7 +49,7 @@ class Completer:
         self._completed: dict[object, Completed | None] = {}
         self._requirements: dict[Path, Requirements] = {}
 
-    def spec(self, cell: Cell) -> Spec | None:
+    def spec(self, name: str, cell: Cell) -> Spec | None:
         """None after a complaint to the file."""
         axes = self._defaults | cell.axes
         matched = tuple(selects(layer.when, axes) for layer in self._selecting)  # type: ignore[attr-defined]
@@ -63,6 +63,7 @@ class Completer:
         if not completed:
             return None
         return Spec(
+            name,
             cell,
             self._stack,
             self._file.path,

@@ -59,13 +59,18 @@ def load_matrix(path: Path, sources: Mapping[str, str] | None = None) -> LoadedM
     rules = [(rule, f"{path.name}:{file.line(['rules', index])}") for index, rule in enumerate(matrix.rules)]
     judge(cells, stack, rules)
     completer = Completer(matrix, stack, file, sources or {})
-    specs = {cell.name: spec for cell in cells if cell.verdict != "rejected" and (spec := completer.spec(cell))}
+    name = matrix.name or _name_from(path)
+    buildable = [cell for cell in cells if cell.verdict != "rejected"]
+    specs = {cell.name: spec for cell in buildable if (spec := completer.spec(name, cell))}
     file.raise_problems()
     for spec in specs.values():
         doubt_system_packages(spec)
-    # A file may have any name; an image repository may not.
-    stem = "-".join(re.findall(r"[a-z0-9]+(?:[._][a-z0-9]+)*", path.stem.lower())) or "envbuild"
-    return LoadedMatrix(path, matrix.name or stem, stack, cells, specs)
+    return LoadedMatrix(path, name, stack, cells, specs)
+
+
+def _name_from(path: Path) -> str:
+    """A file may have any name; an image repository may not."""
+    return "-".join(re.findall(r"[a-z0-9]+(?:[._][a-z0-9]+)*", path.stem.lower())) or "envbuild"
 
 
 def _stack_of(matrix: Matrix, file: YamlFile) -> Stack:

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from envbuild.model.file_options import FileOptions
+from envbuild.model.labels import standard_labels
+from envbuild.model.lock import LockedBase
 from envbuild.model.matrix import Verdict
 from envbuild.model.names import package_name
 from envbuild.model.packages import Package
@@ -47,6 +49,8 @@ class Cell:
 class Spec:
     """A cell with the stack's defaults, the overrides and the requirements files folded in."""
 
+    # The matrix's, which its images take.
+    name: str
     cell: Cell
     stack: Stack
     matrix: Path
@@ -78,6 +82,9 @@ class Spec:
     @property
     def removed(self) -> set[str]:
         return set(map(package_name, self.settings.remove))
+
+    def labels(self, base: LockedBase | None) -> dict[str, str]:
+        return standard_labels(self.name, self.cell.name, base) | self.settings.labels
 
     def source_of(self, name: str) -> str:
         """Where a package comes from, unless the matrix binds it."""
