@@ -27,7 +27,7 @@ DEFAULT_MATRIX = Path("envbuild.yaml")
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, on failure too.")]
 MatrixFile = Annotated[Path, typer.Argument(metavar="[MATRIX]", help="The matrix file.")]
 Ref = Annotated[
-    str, typer.Argument(metavar="REF", help="An id, cell, NAME@CELL, channel, pushed tag or manifest.json.")
+    str, typer.Argument(metavar="REF", help="An id, cell, NAME@CELL, channel, pushed tag or digest, or manifest.json.")
 ]
 Channel = Annotated[
     str, typer.Argument(metavar="CHANNEL", help="Such as train:prod, or registry.example.com/train:prod.")

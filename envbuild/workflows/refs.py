@@ -11,6 +11,7 @@ from envbuild.model.names import ImageName, id_in_tag
 from envbuild.releases.channel import Channel
 from envbuild.releases.channels import open_channel
 from envbuild.releases.copies import fetch_evidence, fetch_manifest
+from envbuild.releases.digests import manifest_at
 from envbuild.session import Session
 
 _MOST_BYTES = 16 << 20
@@ -53,6 +54,8 @@ def look_up(session: Session, ref: str) -> Manifest:
         return _released(channel, ref)
     if ":" in ref and not ref.startswith("sha256:"):
         name = ImageName.parse(ref)
+        if name.digest:
+            return manifest_at(session, name)
         manifest_id = id_in_tag(name.tag or "")
         if name.registry and manifest_id and not any(one.image == ref for one in ledger.manifests(manifest_id)):
             return fetch_manifest(session, session.repository(name), manifest_id)
@@ -96,6 +99,8 @@ def _only(ref: str, manifests: list[Manifest]) -> Manifest:
         listed = "\n".join(f"  {manifest.label}" for manifest in manifests[:20])
         raise BadInput("ambiguous-ref", f"'{ref}' matches several manifests:\n{listed}", "Use NAME@CELL, or an id.")
     if not manifests:
-        hint = "Give an id, a cell, NAME@CELL, a channel, a pushed tag or a manifest.json. `envbuild list` shows them."
+        hint = (
+            "Give an id, a cell, NAME@CELL, a channel, a pushed tag or digest, or a manifest.json. See `envbuild list`."
+        )
         raise BadInput("unknown-ref", f"'{ref}' names no manifest.", hint)
     return manifests[0]
