@@ -1,8 +1,6 @@
 """What one command has at hand. Nothing is opened until it is needed."""
 
-import getpass
 import os
-import socket
 import time
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -16,6 +14,7 @@ from envbuild.home.ledger import Ledger
 from envbuild.home.store import Store
 from envbuild.model.document import digest_of
 from envbuild.model.names import ImageName
+from envbuild.person import acting_person
 from envbuild.places.repository import Repository
 from envbuild.places.store import StorePlace
 from envbuild.progress import Progress
@@ -92,11 +91,7 @@ class Session:
 
     @cached_property
     def user(self) -> str:
-        try:
-            name = getpass.getuser()
-        except (KeyError, OSError):
-            name = "unknown"
-        return f"{name}@{socket.gethostname()}"
+        return acting_person()
 
     @property
     def temporary_prefix(self) -> str:

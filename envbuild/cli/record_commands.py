@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from envbuild.cli import views
 from envbuild.cli.app import Json, Ref, Runtime, app, example, open_session
+from envbuild.cli.difference_text import difference_text
 from envbuild.cli.output import Reply, Table
 from envbuild.cli.runner_options import Cards, PodTemplate, Resource, Selector, site_of
 from envbuild.errors import BadInput
@@ -148,4 +149,6 @@ def diff(
     before, after = with_evidence(session, old), with_evidence(session, new)
     changes = difference(session, before, after)
     data = {"old": before.id, "new": after.id, "changes": [change.as_json() for change in changes]}
-    return Reply(data, [views.changes_table(changes) if changes else "No difference."])
+    if not changes:
+        return Reply(data, ["No difference."])
+    return Reply(data, [f"From {before.label} to {after.label}", *difference_text(changes)])

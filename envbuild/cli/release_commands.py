@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from envbuild.cli import views
 from envbuild.cli.app import Channel, Devices, DryRun, Json, Ref, Runtime, app, example, open_session
+from envbuild.cli.difference_text import difference_text
 from envbuild.cli.output import Reply, Table
 from envbuild.cli.record_commands import record_reply
 from envbuild.errors import BadInput, Refused
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from envbuild.workflows.release import Moved
 
 Reason = Annotated[str, Option(metavar="TEXT", help="Why; the history shows it.", show_default=False)]
+Approver = Annotated[str, Option(metavar="NAME", help="Who agreed to it; the history shows it.", show_default=False)]
 Expect = Annotated[str | None, Option(metavar="REF", help="Refuse unless this is what is live.")]
 Driver = Annotated[
     str | None, Option(metavar="VERSION", help="The driver it must have passed on; default: this host's.")
@@ -48,7 +50,7 @@ def _moved(moved: "Moved", dry_run: bool, *closing: str) -> Reply:
         "notes": closing,
         "next": next_step,
     }
-    return Reply(data, [views.changes_table(moved.changes), "\n".join([headline, *closing])])
+    return Reply(data, [*difference_text(moved.changes), "\n".join([headline, *closing])])
 
 
 @app.command(epilog=example('envbuild promote sdk5.2-torch2.11-torch_musa2.11.0.post1 train:prod --reason "CHG-1042"'))
@@ -56,6 +58,7 @@ def promote(
     ref: Ref,
     channel: Channel,
     reason: Reason = "",
+    approver: Approver = "",
     force: Annotated[bool, Option("--force", help="Go on without passing evidence. Needs --reason.")] = False,
     despite: Annotated[
         list[str] | None, Option(metavar="HOST", help="Go on although a check has failed on this host. Repeatable.")
@@ -70,7 +73,7 @@ def promote(
     """Make a proven environment a channel's live release."""
     from envbuild.workflows import release
 
-    request = release.Request(reason, expect, driver, runtime, devices, dry_run, despite or ())
+    request = release.Request(reason, expect, driver, runtime, devices, dry_run, despite or (), approver)
     return _moved(release.promote(open_session(), ref, channel, request, force=force), dry_run)
 
 
@@ -79,6 +82,7 @@ def rollback(
     channel: Channel,
     to: Annotated[str | None, Option(metavar="REF", help="An earlier release; default: the parent.")] = None,
     reason: Reason = "",
+    approver: Approver = "",
     expect: Expect = None,
     driver: Driver = None,
     dry_run: DryRun = False,
@@ -89,7 +93,7 @@ def rollback(
     """Put a channel back to the stored image of an earlier release."""
     from envbuild.workflows import release
 
-    request = release.Request(reason, expect, driver, runtime, devices, dry_run)
+    request = release.Request(reason, expect, driver, runtime, devices, dry_run, approver=approver)
     return _moved(release.rollback(open_session(), channel, to, request), dry_run, _NOT_RESTORED)
 
 
@@ -110,14 +114,17 @@ def history(channel: Channel, json: Json = False) -> Reply:
             one.number,
             views.moment(one.time),
             one.user,
+            one.approver,
             _action(one),
             manifest.label if manifest else one.manifest[:12],
+            ", ".join(one.drivers),
             one.parent,
             one.reason,
         )
         for one, manifest in releases
     ]
-    table = Table(("release", "time (UTC)", "who", "action", "manifest", "parent", "reason"), rows)
+    heading = ("release", "time (UTC)", "who", "approver", "action", "manifest", "passed on", "parent", "reason")
+    table = Table(heading, rows)
     return Reply({"channel": channel, "releases": [one.as_json() for one, _ in releases]}, [table], damage)
 
 

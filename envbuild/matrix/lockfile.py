@@ -49,7 +49,7 @@ def _file_changes(kind: str, old: list[LockedFile], new: list[LockedFile]) -> It
             if _exactly(was) != _exactly(now):
                 yield Change(kind, name, _exactly(was), _exactly(now))
         else:
-            yield Change(kind, name, *(_version(file) if file else None for file in (was, now)))
+            yield Change(kind, name, _version(was) if was else None, _version(now) if now else None)
 
 
 def _exactly(file: LockedFile) -> str:

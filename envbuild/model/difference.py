@@ -1,15 +1,22 @@
 """What differs between two environments."""
 
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from envbuild.model.document import digest_of
+from envbuild.model.labels import standard_labels
 from envbuild.model.lock import Editable
 from envbuild.model.manifest import Manifest
 
-# Lists of drivers, under "passed on" and "failed on".
-Drivers = Mapping[str, list[str]]
+# What has to fit together, and so comes first. The packages here are the framework's.
+_PLATFORM = ("sdk", "package", "driver", "python", "base")
+
+
+class Drivers(NamedTuple):
+    passed: list[str]
+    failed: list[str]
 
 
 @dataclass(frozen=True)
@@ -18,9 +25,10 @@ class Change:
     name: str
     old: str | None
     new: str | None
+    is_platform: bool = False
 
     def as_json(self) -> dict[str, str | None]:
-        return asdict(self)
+        return {"kind": self.kind, "name": self.name, "old": self.old, "new": self.new}
 
 
 def changes_between(kind: str, old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[Change]:
@@ -44,8 +52,21 @@ def compare(old: Manifest, new: Manifest, old_drivers: Drivers, new_drivers: Dri
         # Engines count sizes differently, so a size says something only when the layers differ.
         changes += changes_between("size", {"bytes": old.annotations.size}, {"bytes": new.annotations.size})
         changes.append(Change("layers", "files", _layers(old, new), _layers(new, old)))
-    order = [*ours, "size", "layers"]
-    return sorted(changes, key=lambda change: (order.index(change.kind), change.name))
+
+    frameworks = old.framework_packages | new.framework_packages
+    platform = [replace(change, is_platform=True) for change in changes if _is_platform(change, frameworks)]
+    rest = [change for change in changes if not _is_platform(change, frameworks)]
+    return _in_order(platform, _PLATFORM) + _in_order(rest, [*ours, "size", "layers"])
+
+
+def _is_platform(change: Change, frameworks: set[str]) -> bool:
+    if change.kind == "package":
+        return change.name in frameworks
+    return change.kind in _PLATFORM
+
+
+def _in_order(changes: list[Change], kinds: Sequence[str]) -> list[Change]:
+    return sorted(changes, key=lambda change: (kinds.index(change.kind), change.name))
 
 
 def _files(manifest: Manifest, package: str) -> str | None:
@@ -69,14 +90,26 @@ def _aspects(manifest: Manifest, drivers: Drivers) -> dict[str, Mapping[str, obj
         },
         "sdk": {"version": inventory.sdk},
         "python": {"version": inventory.python},
-        "system": inventory.system,
         "package": inventory.packages,
+        "system": inventory.system,
         "built from": {name: str(origin) for name, origin in manifest.built_from.items()},
         "editable": manifest.pins.editable,
         "remove": dict.fromkeys(manifest.pins.removed, "removed"),
         "env": manifest.content.env,
-        "config": {key: value for key, value in manifest.config.items() if key != "Env"},
+        "config": _config(manifest),
         "run": {key: value for key, value in manifest.run.compact().items() if key != "reader"},
         "check": {check.name: check.run or "defined" for check in manifest.checks},
-        "driver": {outcome: ", ".join(names) or None for outcome, names in drivers.items()},
+        "driver": {
+            "passed on": ", ".join(drivers.passed) or None,
+            "failed on": ", ".join(drivers.failed) or None,
+            "at least": manifest.annotations.minimum_driver,
+            "paired with": manifest.annotations.paired_driver,
+        },
     }
+
+
+def _config(manifest: Manifest) -> dict[str, object]:
+    """Without the variables, which have a kind of their own, and the labels that only repeat cell and base."""
+    standard = standard_labels(manifest.name, manifest.cell, manifest.annotations.base)
+    labels = {name: value for name, value in manifest.config.get("Labels", {}).items() if standard.get(name) != value}
+    return manifest.config | {"Env": None, "Labels": labels or None}

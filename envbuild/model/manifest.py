@@ -8,7 +8,7 @@ from envbuild.model import fields
 from envbuild.model.document import Document, Sha256, digest_of, load_stored, validate_stored
 from envbuild.model.image import Image
 from envbuild.model.lock import Commit, LockedBase, Token
-from envbuild.model.names import permanent_tag
+from envbuild.model.names import package_name, permanent_tag
 from envbuild.model.proving import Framework, Kernel, KnownError, RunOptions, Toolchain
 
 
@@ -117,6 +117,12 @@ class Manifest(Document):
     def model(self) -> str | None:
         """The model of card that it is for, if it is for one."""
         return next((check.model for check in self.checks if check.model), None)
+
+    @property
+    def framework_packages(self) -> set[str]:
+        """The framework that its checks use, and the plugins that bring the device."""
+        frameworks = [check.framework for check in self.checks if check.framework]
+        return {package_name(name) for framework in frameworks for name in (framework.probe, *framework.imports)}
 
     def in_oldest_format(self) -> "Manifest":
         """With the first format that has all the fields that it uses."""

@@ -7,12 +7,13 @@ from envbuild.model.document import Document, Sha256, digest_of, now
 
 # `adopt` records an image that someone else put under the channel's tag.
 Action = Literal["promote", "rollback", "adopt"]
+_NEWER_FIELDS = ("despite", "approver", "drivers")
 
 
 class Release(Document):
     NEWEST_FORMAT = 2
 
-    # Only a release with `despite` is of format 2, so that release 0.1 still reads the others.
+    # Only a release with one of `_NEWER_FIELDS` is of format 2, so that release 0.1 still reads the others.
     format: Literal[1, 2] = 1
     number: int
     action: Action
@@ -27,9 +28,17 @@ class Release(Document):
     forced: bool = False
     # The hosts whose failures did not stop it.
     despite: list[str] = []
+    approver: str = ""
+    # Those that the environment had passed on by then.
+    drivers: list[str] = []
 
     def as_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude=None if self.despite else {"despite"})
+        return self.model_dump(mode="json", exclude={name for name in _NEWER_FIELDS if not getattr(self, name)})
+
+    def approved(self, approver: str, drivers: Sequence[str]) -> "Release":
+        if not (approver or drivers):
+            return self
+        return self.model_copy(update={"format": 2, "approver": approver, "drivers": list(drivers)})
 
     @property
     def id(self) -> str:

@@ -1,8 +1,12 @@
 """Finds a channel by its name."""
 
 from envbuild.model.names import ImageName, channel_name
+from envbuild.places.repository import Repository
 from envbuild.releases.channel import Channel
 from envbuild.releases.engine_channel import EngineChannel
+from envbuild.releases.registry_channel import RegistryChannel
+from envbuild.releases.registry_history import channel_tags
+from envbuild.releases.registry_records import record_tags
 from envbuild.session import Session
 
 
@@ -13,9 +17,6 @@ def open_channel(session: Session, text: str) -> Channel:
 
 def _opened(session: Session, name: ImageName) -> Channel:
     if name.registry:
-        # Imported here, so that a rollback on an engine starts sooner.
-        from envbuild.releases.registry_channel import RegistryChannel
-
         return RegistryChannel(session, name)
     channel = EngineChannel(session, name)
     channel.settle()
@@ -27,6 +28,11 @@ def on_engines(session: Session) -> list[Channel]:
     ledger = session.ledger
     names = sorted({*ledger.channels(), *(intent.channel for intent in ledger.intents())})
     return [open_channel(session, name) for name in names if not ImageName.parse(name).registry]
+
+
+def in_repository(session: Session, repository: Repository) -> list[Channel]:
+    tags = channel_tags(record_tags(session, repository))
+    return [open_channel(session, str(repository.name.tagged(tag))) for tag in tags]
 
 
 def in_registries(session: Session) -> list[str]:

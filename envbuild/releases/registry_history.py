@@ -71,10 +71,21 @@ class ChannelState:
         return [claim for claim in self.void_claims if claim.turn == self.turn]
 
 
+def _stem(channel_tag: str) -> str:
+    """Stands for the channel in the names of its records. A whole tag might leave no room for the rest."""
+    return f"{channel_tag[:60]}-{digest_of(channel_tag)[:4]}"
+
+
+def channel_tags(tags: RecordTags) -> list[str]:
+    """The repository's tags that have a history."""
+    stems = {name[1] for name in tags.listed(f"{RECORD_TAG_PREFIX}release-", r"(.+)-\d+-[0-9a-f]{12}")}
+    return sorted(tag for tag in tags.repository.tags() if _stem(tag) in stems)
+
+
 class RemoteHistory:
     def __init__(self, tags: RecordTags, channel_tag: str, memos: Store) -> None:
         self._tags, self._channel_tag, self._memos = tags, channel_tag, memos
-        channel = f"{channel_tag[:60]}-{digest_of(channel_tag)[:4]}"
+        channel = _stem(channel_tag)
         self._prefix = f"{RECORD_TAG_PREFIX}release-{channel}-"
         self.turns = Turns(tags, f"{RECORD_TAG_PREFIX}turn-{channel}-")
         self._loaded: dict[str, Release] = {}

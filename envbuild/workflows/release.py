@@ -16,6 +16,7 @@ from envbuild.releases.channels import open_channel
 from envbuild.session import Session
 from envbuild.workflows import hand_moves
 from envbuild.workflows.gating import Gate
+from envbuild.workflows.past_rollbacks import warn_of_rollbacks
 from envbuild.workflows.refs import look_up, no_history, resolve
 
 
@@ -28,6 +29,7 @@ class Request:
     devices: str = "all"
     dry_run: bool = False
     despite: Sequence[str] = ()
+    approver: str = ""
 
 
 @dataclass(frozen=True)
@@ -41,16 +43,16 @@ class Moved:
 
 
 def difference(session: Session, old: Manifest, new: Manifest) -> list[Change]:
-    def drivers(manifest: Manifest) -> Drivers:
-        try:
-            evidence = session.ledger.evidence(manifest.id)
-        except BadInput as error:
-            session.progress.warn(error.message)
-            return {}
-        passed, failed = gate.proven_drivers(manifest, evidence), gate.failed_drivers(manifest, evidence)
-        return {"passed on": passed, "failed on": failed}
+    return compare(old, new, _drivers(session, old), _drivers(session, new))
 
-    return compare(old, new, drivers(old), drivers(new))
+
+def _drivers(session: Session, manifest: Manifest) -> Drivers:
+    try:
+        evidence = session.ledger.evidence(manifest.id)
+    except BadInput as error:
+        session.progress.warn(error.message)
+        return Drivers([], [])
+    return Drivers(gate.proven_drivers(manifest, evidence), gate.failed_drivers(manifest, evidence))
 
 
 def promote(session: Session, ref: str, channel_text: str, request: Request, *, force: bool) -> Moved:
@@ -70,6 +72,7 @@ def promote(session: Session, ref: str, channel_text: str, request: Request, *, 
             return _promote_again(channel, history, live, request, force=force)
 
         previous = channel.manifest(live.manifest) if live else None
+        warn_of_rollbacks(channel, manifest)
         despite = _pass_gate(session, manifest, previous, request, force=force)
         _make_restorable(channel, manifest, request, keep=True)
         tagged = channel.tagged_since(live)
@@ -117,7 +120,8 @@ def _record_rollback(channel: Channel, live: Release, earlier: Release, request:
     manifest = channel.manifest(earlier.manifest)
     _make_restorable(channel, manifest, request, keep=False)
     release = rules.back_to(live, earlier, channel.session.user, hand_moves.REASON)
-    return _move(channel, manifest, channel.manifest(live.manifest), release, request)
+    # The approver was asked about another change than this.
+    return _move(channel, manifest, channel.manifest(live.manifest), release, replace(request, approver=""))
 
 
 def _pass_gate(
@@ -230,6 +234,7 @@ def _repair(channel: Channel, manifest: Manifest, previous: Manifest | None, req
 
 
 def _move(channel: Channel, manifest: Manifest, previous: Manifest | None, release: Release, request: Request) -> Moved:
+    release = release.approved(request.approver.strip(), _drivers(channel.session, manifest).passed)
     changes = difference(channel.session, previous, manifest) if previous else []
     if not request.dry_run:
         channel.move(manifest, release)
