@@ -30,7 +30,7 @@ def test_yaml_examples_load(load, text):
 
 def test_commands_in_the_manual_and_the_help_parse():
     texts = [*blocks("sh"), *(command.epilog for command in COMMANDS.values())]
-    lines = [line for text in texts for line in re.findall(r"\benvbuild ([a-z][^|>\n]*)", text)]
+    lines = [line for text in texts for line in re.findall(r"(?<![\w/])envbuild ([a-z][^|>\n]*)", text)]
     assert len(lines) > 40
     for line in lines:
         name, *arguments = shlex.split(line, comments=True)
