@@ -107,7 +107,7 @@ def test_nodes_take_turns_under_a_quota(cluster, machine, team):
     path = "api/v1/namespaces/one-card/resourcequotas"
     cluster.request("POST", path, named("one") | {"spec": {"hard": {f"requests.{CARD}": "1"}}})
     wait_until(lambda: cluster.list(path)[0]["status"].get("used"), "the quota")
-    ref = team.push(checks=[CARD_CHECK | {"run": "sleep 2"}])["ref"]
+    ref = team.push(checks=[CARD_CHECK | {"run": "sleep 2; echo ok"}])["ref"]
     both = "--selector=kubernetes.io/hostname=n1,n2"
     reply = machine("test", ref, "--engine=kubernetes://rig/one-card", "--each-node", both, "--wait=1")
     assert {host["node"]: host["result"] for host in reply["hosts"]} == {"n1": "passed", "n2": "passed"}

@@ -54,6 +54,8 @@ class PrivateEngine(HostWithCards):
         plugins.mkdir(parents=True)
         (plugins / "docker-buildx").symlink_to(CACHE / "trixie/usr/libexec/docker/cli-plugins/docker-buildx")
         clean = {name: value for name, value in os.environ.items() if not name.startswith(("DOCKER_", "BUILDX_"))}
+        # Podman refuses a DOCKER_CONFIG that lacks this file.
+        (plugins.parent / "config.json").write_text("{}")
         self.env = clean | {"DOCKER_HOST": self.url, "DOCKER_CONFIG": str(plugins.parent)}
         self._hostname = hostname
         self._path = f"{os.environ['PATH']}:/usr/sbin"
