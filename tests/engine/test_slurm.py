@@ -207,7 +207,7 @@ def test_nodes_that_run_together_know_their_rank_and_the_first(cluster, site):
         outcomes = runner.run_together(Job(image, ["sleep", "600"], 60, Access()), 2)
     finally:
         site.nodes["n2"].call("umount", site.shared / "sif")
-    assert ["n2 cannot read" in outcome.hold_up.reason for outcome in outcomes] == [True, True]
+    assert [outcome.hold_up.reason.partition(" /")[0] for outcome in outcomes] == ["no SIF: n2 cannot read"] * 2
 
 
 def test_the_job_script_runs_under_sbatch(user, site, toy):

@@ -1,3 +1,5 @@
+# Slurm passes on the variables of the host that started the job, and bash would keep this one.
+HOSTNAME=$(uname -n)
 refuse() {
   echo "envbuild: cannot start: $*" >&2
   exit 3

@@ -10,7 +10,7 @@ from envbuild.runners.apptainer.cache import SHARED_VARIABLE
 from envbuild.runners.runner import Container, HoldUp, Job, Outcome
 
 # As functions.sh prints it and exits.
-REFUSAL = "envbuild: cannot start: "
+_REFUSAL = "envbuild: cannot start: "
 _REFUSED = 3
 _APPTAINER_FAILED = 255
 _KILLED = 137
@@ -60,7 +60,7 @@ class Log:
 
     def ended(self, exit_code: int, node: str | None = None) -> Outcome:
         output = self._output.decode(errors="replace")
-        refusal = re.search(f"^{REFUSAL}(([^:]+): .*)", output, re.MULTILINE)
+        refusal = re.search(f"^{_REFUSAL}(([^:]+): .*)", output, re.MULTILINE)
         if exit_code == _REFUSED and refusal:
             reason, kind = refusal.groups()
             remedy = _REMEDIES.get(kind, "Tell that host's administrator.")

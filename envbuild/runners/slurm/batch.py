@@ -137,7 +137,7 @@ class Batch:
             submission.note(listings)
         queued = [submission for submission in unfinished if submission.is_queued]
         running = [submission for submission in unfinished if not submission.is_queued and not submission.is_over]
-        self._cancel([*self._held_up(queued), *self._overdue(running)])
+        self._cancel([*self._held_up(queued), *self._stuck(running)])
 
     def _listings(self) -> dict[str, Listing] | None:
         """None during a short outage."""
@@ -175,14 +175,16 @@ class Batch:
             self._queue.progress.say(f"job {submission.id} is queued ({reason}), for up to {wait:g} s")
         return None
 
-    def _overdue(self, running: Sequence[Submission]) -> list[Submission]:
-        overdue = []
+    def _stuck(self, running: Sequence[Submission]) -> list[Submission]:
+        stuck = []
         for submission in running:
             submission.read_on()
+            submission.note_refusal()
             if submission.is_overdue:
                 submission.timed_out = True
-                overdue.append(submission)
-        return overdue
+            if not submission.was_cancelled and (submission.timed_out or submission.hold_up):
+                stuck.append(submission)
+        return stuck
 
     def _cancel(self, submissions: Sequence[Submission]) -> None:
         if not submissions:

@@ -4,7 +4,6 @@ import shlex
 from pathlib import Path
 
 from envbuild.runners.apptainer.cards import CardAccess
-from envbuild.runners.apptainer.log import REFUSAL
 from envbuild.runners.apptainer.script import Start, assignments
 from envbuild.runners.runner import FIRST_NODE_ADDRESS, NODE_RANK
 
@@ -15,17 +14,16 @@ variables+=("{NODE_RANK}=$SLURM_NODEID" "{FIRST_NODE_ADDRESS}=${{address#NodeAdd
 """
 
 # It leaves RANK.node when it begins, RANK.log as it goes, and RANK.exit at the end.
-_NODE_SCRIPT = f"""\
-rank=${{SLURM_NODEID:-0}}
+_NODE_SCRIPT = """\
+rank=${SLURM_NODEID:-0}
 cd "$folder" && : >"$rank.log" || exit
-leave() {{ echo "$2" >".$rank" && mv ".$rank" "$rank.$1"; }}
+leave() { echo "$2" >".$rank" && mv ".$rank" "$rank.$1"; }
 leave node "$SLURMD_NODENAME"
 # When the job is cancelled, start.sh has its scratch folder to remove.
 trap : TERM
 # NFS would keep the output from other hosts for half a minute, unless each write is synced.
 bash start.sh 2>&1 | dd of="$rank.log" bs=64k oflag=dsync status=none
-leave exit "${{PIPESTATUS[0]}}"
-! grep -q "^{REFUSAL}" "$rank.log"
+leave exit "${PIPESTATUS[0]}"
 """
 
 
@@ -43,8 +41,8 @@ def write_job(folder: Path, start: Start, count: int) -> Path:
     """Returns the script for sbatch. Slurm carries it to the node, so it runs even where the folder is out of sight."""
     script = assignments({"folder": str(folder)}) + _NODE_SCRIPT
     if count > 1:
-        # One node that cannot start ends the others, which would wait for it in vain.
-        srun = ["srun", "--export=ALL", "--kill-on-bad-exit=1", "--wait=0", "--mpi=none", "bash", "-c", script]
+        # srun would end the other nodes with SIGKILL, which leaves their scratch folders behind.
+        srun = ["srun", "--export=ALL", "--kill-on-bad-exit=0", "--wait=0", "--mpi=none", "bash", "-c", script]
         script = f"trap : TERM\n{shlex.join(srun)}\n"
     folder.mkdir()
     (folder / "start.sh").write_text(start_script(start, _SPANNING if count > 1 else ""), encoding="utf-8")

@@ -56,6 +56,13 @@ class Submission:
         running = [log for rank, log in self._logs.items() if not (self.folder / f"{rank}.exit").exists()]
         return not self.was_cancelled and any(log.is_overdue for log in running)
 
+    def note_refusal(self) -> None:
+        """One node that cannot start holds up the others, which would wait for it in vain."""
+        ended = [rank for rank in self._logs if self._left(rank, "exit")]
+        if self.count > 1 and not self.was_cancelled:
+            self.read_on()
+            self.hold_up = next(filter(None, (self._outcome(rank).hold_up for rank in ended)), None)
+
     def note(self, listings: Mapping[str, Listing]) -> None:
         self.listing = listings.get(self.id or "", FORGOTTEN)
         if self.listing.state == "COMPLETING":
