@@ -24,7 +24,7 @@ class CdiAccess(DeviceAccess):
 
 def require_cdi_kind(kind: str) -> None:
     if not re.fullmatch(r"[A-Za-z][\w.-]*/[A-Za-z][\w.-]*", kind, re.ASCII):
-        hint = "Write it like nvidia.com/gpu, and choose the cards with --devices."
+        hint = "Write it like vendor.example/gpu, and choose the cards with --devices."
         raise BadInput("usage", f"--resource '{kind}' is not a kind of CDI device.", hint)
 
 

@@ -122,6 +122,7 @@ def test_an_image_that_needs_a_shell_is_what_docker_would_have_built(alone, podm
     assert written[1] == written[0] == f"{TEXT}\n{TEXT}, env {TEXT}:build, {TEXT}"
 
     # Each image goes to the other engine, and is still the same one.
+    project.env |= podman.env
     assert statuses(project("test", "default", "--engine", PODMAN)) == {"pins": "passed"}
     alone.env["DOCKER_CONFIG"] = engine.env["DOCKER_CONFIG"]
     assert statuses(alone("test", "default", "--engine", engine.url)) == {"pins": "passed"}

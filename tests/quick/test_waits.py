@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from envbuild.engine.client import Engine
+from envbuild.engine.docker import DockerEngine
 from envbuild.errors import Unavailable
 from envbuild.model.names import ImageName
 from tests.rig.engine import wait_until
@@ -92,19 +92,19 @@ def test_doctor_gives_up_on_a_frozen_engine(project):
 
 
 def test_an_engine_that_freezes_after_its_ping_is_named_and_then_given_up(monkeypatch):
-    monkeypatch.setattr("envbuild.engine.client._SHORT_SECONDS", 1)
+    monkeypatch.setattr("envbuild.engine.docker._SHORT_SECONDS", 1)
     monkeypatch.setattr("envbuild.progress._QUIET_SECONDS", 0.1)
     progress = Transcript()
     with stalling(PING) as engine, pytest.raises(Unavailable, match=r"no answer to GET /v1\.41/info within 1 s"):
-        Engine(f"tcp://{engine.host}", progress).info  # noqa: B018
+        DockerEngine(f"tcp://{engine.host}", progress).info  # noqa: B018
     assert f"waiting for the engine at tcp://{engine.host} to answer GET /v1.41/info" in progress.lines
 
 
 @pytest.mark.parametrize("call", ["pull", "save"])
 def test_a_transfer_has_the_long_deadline(monkeypatch, call):
-    monkeypatch.setattr("envbuild.engine.client._LONG_SECONDS", 0.5)
+    monkeypatch.setattr("envbuild.engine.docker._LONG_SECONDS", 0.5)
     with stalling(PING | {"/get": HALF_A_FILE}) as server:
-        engine = Engine(f"tcp://{server.host}")
+        engine = DockerEngine(f"tcp://{server.host}")
         with pytest.raises(Unavailable, match=r"within 0\.5 s|timed out"):
             engine.pull(ImageName.parse("127.0.0.1:1/base:1")) if call == "pull" else list(engine.save("base:1"))
 

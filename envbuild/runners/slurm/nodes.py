@@ -17,7 +17,7 @@ class Node:
     name: str
     state: str
     reason: str
-    # As in `gpu:s5000:8(S:0-1),npu:8`.
+    # As in `gpu:s5000:8(S:0-1),shard:32`.
     gres: str
     features: frozenset[str]
     # The partition's limit for a job.
