@@ -216,7 +216,7 @@ def test_gpus_that_finds_no_card_is_no_pass(user):
     assert result["status"] == "not-run" and f"no CDI file lists a {CDI_KIND}" in result["detail"]
     result = check(user("test", "default", "--resource", CDI_KIND, code=3), "card")
     assert result["status"] == "not-run" and f"{CDI_KIND}=all" in result["detail"]
-    assert "like nvidia.com/gpu" in user.error("test", "default", "--resource", "gpu=0", code=2)
+    assert "like vendor.example/gpu" in user.error("test", "default", "--resource", "gpu=0", code=2)
 
 
 @pytest.mark.usefixtures("no_toolkit", "cdi")
