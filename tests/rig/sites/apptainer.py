@@ -138,7 +138,7 @@ class ApptainerSite:
 def shared_folder():
     """One for Apptainer and Slurm, so that each SIF is made once."""
     if not (CACHE / "apptainer").is_dir():
-        pytest.skip("Apptainer comes from conda-forge: put micromamba on PATH, and run scripts/setup-slurm")
+        pytest.skip("Apptainer comes from conda-forge: put micromamba on PATH, and run scripts/setup-tests")
     folder = new_folder()
     yield folder
     shutil.rmtree(folder)

@@ -149,7 +149,7 @@ class SlurmSite:
 @pytest.fixture(scope="session")
 def slurm_site(shared_folder):
     if not (CACHE / "slurm").is_dir():
-        pytest.skip("there is no Slurm in the cache folder: run scripts/setup-slurm")
+        pytest.skip("there is no Slurm in the cache folder: run scripts/setup-tests")
     site = SlurmSite(new_folder(), shared_folder)
     try:
         site.start()
