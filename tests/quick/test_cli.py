@@ -9,10 +9,10 @@ import pytest
 import typer
 import yaml
 
-from envbuild.buildkit.build import buildkit_program
+from envbuild.buildkit.docker import buildkit_program
 from envbuild.cli.main import app
 from envbuild.cli.output import Table, format_table
-from envbuild.engine.client import Engine
+from envbuild.engine.docker import DockerEngine
 from envbuild.errors import Unavailable
 from envbuild.workflows import check
 from tests.rig.project import ROOT
@@ -95,6 +95,6 @@ def test_podman_and_old_engines_are_named(answer, said):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             with pytest.raises(Unavailable, match=said):
-                buildkit_program(Engine(f"tcp://127.0.0.1:{server.server_port}"))
+                buildkit_program(DockerEngine(f"tcp://127.0.0.1:{server.server_port}"))
         finally:
             server.shutdown()

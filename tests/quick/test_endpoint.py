@@ -8,8 +8,8 @@ import ssl
 
 import pytest
 
-from envbuild.buildkit.build import buildkit_program
-from envbuild.engine.client import Engine
+from envbuild.buildkit.docker import buildkit_program
+from envbuild.engine.docker import DockerEngine
 from envbuild.errors import BadInput, Unavailable
 from envbuild.resources import ca_bundle
 from tests.rig.servers import certificate, serving
@@ -71,14 +71,14 @@ def test_a_contexts_tls_settings_win_over_the_ca_for_indexes(tls_context, other_
     tls_context(**settings)
     monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)
     monkeypatch.setenv(variable, str(other_ca))
-    assert Engine("far").name == "remote"
+    assert DockerEngine("far").name == "remote"
 
 
 def test_the_ca_for_indexes_does_not_vouch_for_an_engine(tls_context, other_ca, tmp_path, monkeypatch):
     tls_context(ca=other_ca)
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "server.crt"))
     with pytest.raises(Unavailable, match="CERTIFICATE_VERIFY_FAILED"):
-        Engine("far").info  # noqa: B018
+        DockerEngine("far").info  # noqa: B018
 
 
 def test_a_ca_file_that_is_named_and_missing_is_an_error(tmp_path, monkeypatch):
@@ -90,12 +90,12 @@ def test_a_ca_file_that_is_named_and_missing_is_an_error(tmp_path, monkeypatch):
 def test_a_damaged_docker_config_does_not_lead_to_the_default_engine(config):
     (config / "config.json").write_text('{"currentContext": "far",')
     with pytest.raises(BadInput, match=r"config\.json is not valid JSON"):
-        Engine()
+        DockerEngine()
 
 
 def test_an_engines_url_may_hold_no_password(config):
     with pytest.raises(BadInput, match="password") as caught:
-        Engine("tcp://user:s3cret/x@127.0.0.1:1")
+        DockerEngine("tcp://user:s3cret/x@127.0.0.1:1")
     assert "s3cret" not in str(caught.value.as_json())
 
 
@@ -108,6 +108,6 @@ def test_only_the_first_docker_on_path_counts(tls_context, tmp_path, monkeypatch
     monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)
     monkeypatch.setenv("PATH", f"{tmp_path}/first:{tmp_path}/second")
     with pytest.raises(Unavailable, match="first/docker cannot build with BuildKit"):
-        buildkit_program(Engine("far"))
+        buildkit_program(DockerEngine("far"))
     monkeypatch.setenv("PATH", f"{tmp_path}/second")
-    assert buildkit_program(Engine("far")) == f"{tmp_path}/second/docker"
+    assert buildkit_program(DockerEngine("far")) == f"{tmp_path}/second/docker"
