@@ -16,19 +16,13 @@ from tests.rig.shared_store import SharedStore
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The quick tests get no group. They are then handed out last, one by one, and even out the workers' ends."""
+    """Tests with real torch share one worker, and so its engine's layers; each other file here stays together.
+
+    The quick tests get no group. They are then handed out last, one by one, and even out the workers' ends.
+    """
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent) and not item.get_closest_marker("xdist_group"):
-            item.add_marker(pytest.mark.xdist_group(_group_of(item)))
-
-
-def _group_of(item):
-    """A group runs on one worker, which then unpacks torch, or starts the cluster, only once."""
-    if "real" in item.fixturenames:
-        return "torch"
-    if "kubernetes_site" in item.fixturenames:
-        return "kubernetes"
-    return item.path.stem
+            item.add_marker(pytest.mark.xdist_group("torch" if "real" in item.fixturenames else item.path.stem))
 
 
 @pytest.fixture(scope="session", autouse=True)

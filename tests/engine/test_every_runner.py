@@ -10,11 +10,13 @@ from tests.rig.project import Project, check, statuses
 from tests.rig.vendors import plug_in_musa
 
 STOCK = dict.fromkeys(["pins", "toolchain", "import", "matmul", "train-step"], "passed")
+TOO_FEW_NODES = {"kubernetes": "anti-affinity", "slurm": "nodes"}
 WORKLOAD = """python -c 'import json, os; assert os.environ["RIG_CARDS"]
 print(json.dumps({"samples": 100, "seconds": 1, "loss": 1.0}))'"""
 
 
-@pytest.fixture(params=["docker", *KINDS])
+# A kind's tests run together. Kubernetes is last, since its cluster stays up until this file's end.
+@pytest.fixture(scope="module", params=sorted(["docker", *KINDS], key=lambda kind: kind == "kubernetes"))
 def kind(request):
     return request.param
 
@@ -103,3 +105,19 @@ def test_run_gives_the_command_its_card_its_words_and_its_exit_code(user, site, 
 def test_accept_compares_two_environments(user, site, pushed, hanging):
     reply = user("accept", pushed.ref, hanging, "--engine", site.address, "--run", WORKLOAD, "--rounds=3")
     assert reply["verdict"] == "accepted"
+
+
+def test_a_cluster_runs_collectives_across_nodes_and_finds_the_faulty_one(user, site, pushed, kind):
+    if kind not in TOO_FEW_NODES:
+        assert "--nodes" in user.error("test", pushed.ref, "--engine", site.address, "--nodes=2", code=2)
+        return
+    across = ("test", pushed.over_gloo(), "--engine", site.address, "--check=collectives")
+    result = check(user(*across, "--nodes=2"), "collectives")
+    assert "2 ranks over gloo" in result["detail"]
+    assert sorted(result["data"]["across_nodes"]) == ["n1", "n2"]
+    assert sorted(record["host"] for record in user("show", across[1])["evidence"][-2:]) == ["n1", "n2"]
+    assert TOO_FEW_NODES[kind] in user.error(*across, "--nodes=3", code=3)
+
+    plug_in_musa(site.nodes["n2"], fault="wrong-product")
+    reply = user("test", pushed.ref, "--engine", site.address, "--each-node", "--check=matmul", code=1)
+    assert {host["node"]: host["result"] for host in reply["hosts"]} == {"n1": "passed", "n2": "failed"}

@@ -230,21 +230,6 @@ def test_hundreds_of_nodes_cost_no_thread_and_no_poll_each(cluster, machine, tea
     assert 0 < threads < 10 and requests.total() < len(hosts), requests
 
 
-def test_real_torch_across_two_nodes_and_on_each(cluster, machine, pushed):
-    ref = pushed.over_gloo()
-    reply = machine("test", ref, *ON_CLUSTER, "--nodes=2", "--check=collectives")
-    result = check(reply, "collectives")
-    assert result["data"]["ranks"] == 2 and sorted(result["data"]["across_nodes"]) == ["n1", "n2"]
-    assert sorted(record["host"] for record in machine("show", ref)["evidence"]) == ["n1", "n2"]
-
-    reply = machine("test", ref, *ON_CLUSTER, "--nodes=3", "--check=collectives", code=3)
-    assert "anti-affinity" in reply["error"]["message"]
-
-    plug_in_musa(cluster.nodes["n2"], fault="wrong-product")
-    reply = machine("test", pushed.ref, *ON_CLUSTER, "--each-node", "--check=matmul", code=1)
-    assert {host["node"]: host["result"] for host in reply["hosts"]} == {"n1": "passed", "n2": "failed"}
-
-
 def test_render_pushes_and_then_checks_on_the_cluster_through_the_entrypoint(cluster, team, machine):
     builder = team.builder
     entered = {"name": "entered", "run": "echo $ENTERED", "expect": "yes"}

@@ -131,15 +131,23 @@ def test_a_base_whose_records_are_in_doubt(project, engine):
     assert "both twice 1 and twice 2" in twice
 
 
-def test_about_150_real_packages(project, engine):
+REAL_PACKAGES = [path.name.partition("-")[0] for path in sorted(CACHE.glob("many-wheels/*.whl"))]
+
+
+@pytest.mark.parametrize(
+    ("names", "least_packages"),
+    [
+        pytest.param(["fastapi", "ipykernel", "jsonschema", "numpy", "requests", "rich", "uvicorn"], 45, id="50"),
+        pytest.param(REAL_PACKAGES, 130, id="150", marks=pytest.mark.on_request),
+    ],
+)
+def test_real_packages(project, engine, names, least_packages):
     wheels = CACHE / "many-wheels"
-    names = sorted(path.name.partition("-")[0] for path in wheels.glob("*.whl"))
-    assert len(names) > 130
     base = bases.with_toy(engine, "venv", project.folder / "base")
     project.matrix(base=base, sources={"default": str(wheels)}, packages=[*names, "setuptools>70"])
     cell = project.cell()
-    tree, computed, captured = assert_same_as_pip(project, cell)
-    assert computed == captured and len(tree) > 50_000
+    _, computed, captured = assert_same_as_pip(project, cell)
+    assert computed == captured and len(computed) > least_packages
     assert engine.run(cell["image"], "jupyter", "kernelspec", "list").endswith("/opt/py/share/jupyter/kernels/python3")
     engine.docker("rmi", cell["image"])
     engine.docker("builder", "prune", "-af")

@@ -222,10 +222,3 @@ def test_the_job_script_runs_under_sbatch(user, site, toy):
     seen = json.loads((user.folder / "out").read_text())
     assert (seen["host"], seen["cards"], seen["words"]) == ("n2", ["/dev/mtgpu.0", "/dev/mtgpu.1"], ["$HOME"])
     assert (seen["env"]["OWN"], seen["env"]["THROUGH"]) == (AWKWARD, "entrypoint")
-
-
-def test_collectives_run_across_two_nodes(user, pushed):
-    reply = user("test", pushed.over_gloo(), "--engine=slurm://", "--nodes=2", "--check=collectives")
-    result = check(reply, "collectives")
-    assert "2 ranks over gloo" in result["detail"]
-    assert result["data"]["across_nodes"] == ["n1", "n2"]

@@ -261,7 +261,8 @@ def ssh_way_into(engine, folder):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
     (folder / "sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\nStrictModes no\n"
-        "PidFile none\nPasswordAuthentication no\n"
+        # The default key exchange is slow, and each request to the engine makes one.
+        "KexAlgorithms curve25519-sha256\nPidFile none\nPasswordAuthentication no\n"
         f"ForceCommand {shutil.which('docker')} -H {engine.url} system dial-stdio\n"
     )
     options = (

@@ -32,8 +32,9 @@ class KubernetesSite(PrivateCluster):
         return sum(pod["status"]["phase"] == "Running" for pod in self.list(f"api/v1/pods{OURS}"))
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def kubernetes_site(_engine):
+    """Not kept for the whole run: an idle cluster takes a tenth of a core."""
     if not PROGRAMS.is_dir():
         pytest.skip("Kubernetes comes from conda-forge: put micromamba on PATH, and run scripts/test")
     with KubernetesSite(_engine) as site:
@@ -49,7 +50,7 @@ def cluster(kubernetes_site):
     wait_until(lambda: not kubernetes_site.leftovers(), "envbuild's Jobs to go", 10)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def team(_engine, kubernetes_site, tmp_path_factory):
     folder = tmp_path_factory.mktemp("team")
     with Registry(folder / "registry") as registry:
