@@ -1,4 +1,4 @@
-"""capture, list, show and diff."""
+"""capture, show and diff."""
 
 import json as json_module
 from typing import TYPE_CHECKING, Annotated
@@ -68,29 +68,6 @@ def capture(
 
     session = open_session()
     return record_reply(describe(session, [workflow.capture(session, image, stack, python)])[0])
-
-
-@app.command("list", epilog=example("envbuild list"))
-def list_records(json: Json = False) -> Reply:
-    """List the manifests on record, oldest first, and the channels that use them."""
-    from envbuild.workflows import records as workflow
-
-    session = open_session()
-    records = workflow.list_records(session)
-    rows = [
-        (
-            one.manifest.id[:12],
-            f"{one.manifest.name}@{one.manifest.cell}",
-            views.moment(one.manifest.annotations.created),
-            one.standing,
-            one.by_driver,
-            ", ".join(one.channels),
-        )
-        for one in records
-    ]
-    table = Table(("manifest", "cell", "created (UTC)", "standing", "drivers", "channels"), rows)
-    text = table if rows else "Nothing is on record yet. `envbuild render` and `envbuild capture` make records."
-    return Reply({"manifests": [one.summary() for one in records], "channels": session.ledger.channels()}, [text])
 
 
 @app.command(epilog=example("envbuild show train:prod", "envbuild show train:prod~1 --format cyclonedx"))
