@@ -17,10 +17,17 @@ from envbuild.errors import BadInput, Refused
         "envbuild test train:prod --full",
         "envbuild test 3f2a9c --engine ssh://gpu1 --engine ssh://gpu2",
         "envbuild test 3f2a9c --engine kubernetes:///ml --each-node",
+        "envbuild test --live registry.example.com/ml/train --engine ssh://gpu1",
     )
 )
 def test(
-    ref: Ref,
+    refs: Annotated[
+        list[str] | None,
+        Argument(metavar="[REF...]", help="Each an id, cell, NAME@CELL, channel, pushed tag or manifest.json."),
+    ] = None,
+    live: Annotated[
+        str | None, Option(metavar="REPOSITORY", help="All that is live there, and each rollback target.")
+    ] = None,
     full: Annotated[bool, Option("--full", help="Add compile, amp, collectives and p2p.")] = False,
     check: Annotated[list[str] | None, Option(metavar="NAME", help="Only this check.")] = None,
     runtime: Runtime = None,
@@ -42,11 +49,13 @@ def test(
     junit: Junit = None,
     json: Json = False,
 ) -> Reply:
-    """Run an environment's checks, and append the evidence."""
-    from envbuild.cli import hosts_report
+    """Run the checks of one environment or several, and append the evidence."""
+    from envbuild.cli import environments_report, hosts_report
     from envbuild.runners.options import DeviceRequest
-    from envbuild.workflows import refs, testing, trials
+    from envbuild.workflows import testing, testing_several, trials
 
+    if not refs and live is None:
+        raise BadInput("usage", "There is nothing to test.", "Give a REF, several, or --live REPOSITORY.")
     if engine and node:
         raise BadInput(
             "usage", "--engine and --node do not go together.", "--engine tests each host; --node joins them."
@@ -66,7 +75,14 @@ def test(
         node_count=nodes or 0,
     )
     session = open_session()
-    manifest = refs.resolve(session, ref)
+    subjects, incompleteness = testing_several.choose(session, refs or (), live)
+    # The reply's shape goes by what was asked, so that a script need not know what the REFs come to.
+    if live is not None or len(refs or ()) > 1:
+        tested = testing_several.test_each(session, subjects, options, engine or ())
+        if junit:
+            environments_report.write(junit, tested, incompleteness)
+        return environments_report.reply(tested, incompleteness, by_node=each_node)
+    manifest = subjects[0].manifest
     hosts = testing.test_fleet(session, manifest, options, engine or ())
     if junit:
         hosts_report.write(junit, manifest, hosts)

@@ -1,4 +1,4 @@
-"""What `test` prints, and its JUnit file."""
+"""What `test` prints for one environment, and its JUnit file."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,11 +15,11 @@ from envbuild.workflows.testing import HostOutcome
 
 
 def write(path: Path, manifest: Manifest, hosts: Sequence[HostOutcome]) -> None:
-    write_junit(path, [(f"{manifest.cell} on {host.label}", _results(host)) for host in hosts])
+    write_junit(path, [(f"{manifest.cell} on {host.label}", results_of(host)) for host in hosts])
 
 
 def reply(manifest: Manifest, hosts: Sequence[HostOutcome], *, by_node: bool) -> Reply:
-    checks = [result.as_json() | _whereabouts(host) for host in hosts for result in _results(host)]
+    checks = [result.as_json() | _whereabouts(host) for host in hosts for result in results_of(host)]
     data = {"manifest": manifest.id, "checks": checks, "hosts": list(map(_as_json, hosts))}
     error = hosts[0].error
     if len(hosts) > 1:
@@ -30,20 +30,20 @@ def reply(manifest: Manifest, hosts: Sequence[HostOutcome], *, by_node: bool) ->
 def _text_by_engine(manifest: Manifest, hosts: Sequence[HostOutcome]) -> list[str | Table]:
     text: list[str | Table] = []
     for host in hosts:
-        results = _results(host)
+        results = results_of(host)
         text += [f"{manifest.label} on {host.label}", views.results_table(results), *views.diagnoses(results)]
-    rows = [(host.label, *_driver_and_card(host), _seen(host).runtime, _standing(host)) for host in hosts]
+    rows = [(host.label, *driver_and_card(host), _seen(host).runtime, _standing(host)) for host in hosts]
     return [*text, Table(("engine", "driver", "card", "runtime", "result"), rows)]
 
 
 def _text_by_node(hosts: Sequence[HostOutcome]) -> list[str | Table]:
     """One line a node, since there may be hundreds."""
-    diagnoses = [line for host in hosts for line in views.diagnoses(_results(host), f"{host.node}: ")]
-    rows = [(host.node or host.engine, *_driver_and_card(host), _standing(host), host.error) for host in hosts]
+    diagnoses = [line for host in hosts for line in views.diagnoses(results_of(host), f"{host.node}: ")]
+    rows = [(host.node or host.engine, *driver_and_card(host), _standing(host), host.error) for host in hosts]
     return [*diagnoses, Table(("node", "driver", "card", "result", "why"), rows)]
 
 
-def _results(host: HostOutcome) -> list[Result]:
+def results_of(host: HostOutcome) -> list[Result]:
     if host.evidence:
         return host.evidence.checks
     return [Result(name="engine", status="not-run", detail=str(host.error))]
@@ -53,7 +53,7 @@ def _seen(host: HostOutcome) -> Host:
     return host.evidence.host if host.evidence else Host()
 
 
-def _driver_and_card(host: HostOutcome) -> tuple[str | None, str | None]:
+def driver_and_card(host: HostOutcome) -> tuple[str | None, str | None]:
     return _seen(host).driver, next(iter(_seen(host).devices), None)
 
 

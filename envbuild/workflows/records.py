@@ -1,4 +1,4 @@
-"""list and show."""
+"""show, and what it shares with list: a manifest with its evidence and its channels."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +8,8 @@ from typing import Any
 
 from envbuild.errors import BadInput, Refused, Unavailable
 from envbuild.model import gate
-from envbuild.model.evidence import Evidence
+from envbuild.model.coverage import Coverage, coverage_of
+from envbuild.model.evidence import Evidence, Observation
 from envbuild.model.manifest import Manifest
 from envbuild.model.release import Release
 from envbuild.releases import channels
@@ -37,6 +38,20 @@ class Record:
     @cached_property
     def failed_on(self) -> list[str]:
         return gate.failed_drivers(self.manifest, self.evidence)
+
+    @cached_property
+    def coverage(self) -> list[Coverage]:
+        return coverage_of(self.manifest, self.evidence)
+
+    @property
+    def standing_failures(self) -> list[Observation]:
+        """Also those on a card that it is not for, which block nothing."""
+        return [failure for one in self.coverage for failure in one.failures]
+
+    @property
+    def live_on(self) -> list[str]:
+        """Its channels, less those of which it is only the rollback target."""
+        return [ref for ref in self.channels if "~" not in ref]
 
     @property
     def standing(self) -> str:
@@ -93,7 +108,7 @@ def held_by_releases(session: Session, depth: int) -> dict[str, list[str]]:
     lineages = {str(channel): channel.history().lineage() for channel in channels.on_engines(session)}
     for name in channels.in_registries(session):
         lineages[name] = _own_lineage(session.ledger.releases(name))
-    return _refs(lineages.items(), depth)
+    return refs_of(lineages.items(), depth)
 
 
 def _own_lineage(releases: Sequence[Release]) -> Iterator[Release]:
@@ -105,7 +120,7 @@ def _own_lineage(releases: Sequence[Release]) -> Iterator[Release]:
         number = release.parent
 
 
-def _refs(lineages: Iterable[tuple[str, Iterable[Release]]], depth: int) -> dict[str, list[str]]:
+def refs_of(lineages: Iterable[tuple[str, Iterable[Release]]], depth: int) -> dict[str, list[str]]:
     refs: dict[str, list[str]] = {}
     for channel, lineage in lineages:
         for back, release in enumerate(itertools.islice(lineage, depth + 1)):
@@ -114,7 +129,15 @@ def _refs(lineages: Iterable[tuple[str, Iterable[Release]]], depth: int) -> dict
 
 
 def describe(session: Session, manifests: list[Manifest], remote: Sequence[Channel] = ()) -> list[Record]:
-    """With this home's channels, and those in registries that are given: memory cannot tell what is live there."""
+    return with_refs(session, manifests, live_refs(session, remote))
+
+
+def with_refs(session: Session, manifests: list[Manifest], refs: dict[str, list[str]]) -> list[Record]:
+    return [Record(one, session.ledger.evidence(one.id), refs.get(one.id, [])) for one in manifests]
+
+
+def live_refs(session: Session, remote: Sequence[Channel]) -> dict[str, list[str]]:
+    """Of this home's channels, and those in registries that are given: memory cannot tell what is live there."""
 
     def live_and_target(channel: Channel) -> tuple[str, list[Release]]:
         try:
@@ -123,20 +146,15 @@ def describe(session: Session, manifests: list[Manifest], remote: Sequence[Chann
             session.progress.warn(f"What is live on {channel} is not known. {error.message}")
             return str(channel), []
 
-    refs = _refs(in_parallel(live_and_target, [*channels.on_engines(session), *remote], _CHANNELS_AT_ONCE), 1)
-    return [Record(one, session.ledger.evidence(one.id), refs.get(one.id, [])) for one in manifests]
+    return refs_of(in_parallel(live_and_target, [*channels.on_engines(session), *remote], _CHANNELS_AT_ONCE), 1)
 
 
-def _asked_briefly(session: Session, names: Iterable[str]) -> list[Channel]:
+def asked_briefly(session: Session, names: Iterable[str]) -> list[Channel]:
     """A registry that is down costs a warning, and little time."""
     opened = [channels.open_channel(session, name) for name in names]
     for channel in opened:
         session.repository(channel.name).be_brief()
     return opened
-
-
-def list_records(session: Session) -> list[Record]:
-    return describe(session, session.ledger.manifests(), _asked_briefly(session, channels.in_registries(session)))
 
 
 def show(session: Session, ref: str) -> Record:
@@ -149,4 +167,4 @@ def show(session: Session, ref: str) -> Record:
         for name in channels.in_registries(session)
         if any(release.manifest == manifest.id for release in session.ledger.releases(name))
     ]
-    return describe(session, [manifest], _asked_briefly(session, released_to))[0]
+    return describe(session, [manifest], asked_briefly(session, released_to))[0]

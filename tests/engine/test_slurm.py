@@ -1,9 +1,11 @@
 """A real Slurm with two nodes. test_apptainer.py has what the container itself gets."""
 
 import json
+import re
 import signal
 import time
 from contextlib import contextmanager
+from xml.etree import ElementTree
 
 import pytest
 
@@ -72,6 +74,22 @@ def test_each_node_finds_the_faulty_one_and_promote_refuses(user, site, toy_on_c
     assert [host["driver"] for host in reply["hosts"]] == ["3.3.5-server", "5.2.0-server"]
     # The builder has only the registry to learn it from.
     assert "card failed on n2" in toy_on_cards.builder.error("promote", ref, f"{ref.rpartition(':')[0]}:prod")
+
+
+def test_several_environments_on_each_node_give_one_table(user, site, toy_on_cards):
+    card = {"name": "card", "run": 'echo "among several: [$RIG_FAULT]"'}
+    strict, lenient = (toy_on_cards.variant(checks=[card | {"expect": text}]) for text in ("[]", "]"))
+    plug_in_musa(site.nodes["n2"], driver="5.2.0-server", fault="wrong-product")
+    text = user.text("test", strict, lenient, *CARD, "--each-node", "--junit=all.xml", code=1)
+    rows = re.findall(r"^toy:\S+ +(\w+) +default +(n\d) +(\S+) +MTT S5000 +(\w+)", text, re.MULTILINE)
+    assert rows == [
+        (strict[-12:], "n1", "3.3.5-server", "passed"),
+        (strict[-12:], "n2", "5.2.0-server", "failed"),
+        (lenient[-12:], "n1", "3.3.5-server", "passed"),
+        (lenient[-12:], "n2", "5.2.0-server", "passed"),
+    ]
+    assert [suite.get("failures") for suite in ElementTree.parse(user.folder / "all.xml").getroot()] == list("0100")
+    assert toy_on_cards.builder("show", strict)["failed_drivers"] == ["5.2.0-server"]
 
 
 def test_a_selector_takes_features_and_names(user, toy):

@@ -271,6 +271,9 @@ class Quay(_WithTokens):
         following = f"{request.path}?{urlencode({'n': self.PAGE, 'last': rest[self.PAGE - 1]})}"
         return _json({"tags": rest[: self.PAGE]}, Link=f'<{following}>; rel="next"')
 
+    def has_been_pushed_to(self, repository):
+        self._repositories.add(repository)
+
     def let_time_pass(self):
         self._lists.clear()
 

@@ -1,0 +1,1 @@
+"""What `report` writes: a page for a browser, or Markdown."""

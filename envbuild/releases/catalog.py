@@ -1,0 +1,133 @@
+"""All that one repository of a registry has on record: its channels, manifests and evidence.
+
+The tag list names the records. Each is then read in one request, and kept in the home, so the next reading asks only
+for what is new.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import TypeVar
+
+from envbuild.errors import BadInput, EnvbuildError, Refused
+from envbuild.model.evidence import Evidence
+from envbuild.model.manifest import Manifest
+from envbuild.model.names import RECORD_TAG_PREFIX, ImageName, id_in_tag
+from envbuild.places.registry_errors import Blocked
+from envbuild.releases import channels
+from envbuild.releases.channel import Channel
+from envbuild.releases.registry_records import RemoteRecords, record_tags
+from envbuild.session import Session
+from envbuild.tasks import in_parallel
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_READS_AT_ONCE = 8
+# The names of a channel's records hold this much of its tag.
+_SPELLED_OUT = 60
+_CHANNEL_RECORDS = {"turn-": r"(.+)-[0-9a-f]{4}-\d+", "release-": r"(.+)-[0-9a-f]{4}-\d+-[0-9a-f]{12}"}
+# How many of this home's own pushes are looked for, where the tag list does not show them yet.
+_RECENT_PUSHES = 100
+
+
+def open_catalog(session: Session, text: str) -> "Catalog":
+    name = ImageName.parse(text)
+    if name.tag or name.digest:
+        raise BadInput("bad-reference", f"'{text}' is not a bare repository.", f"Give {name.repository}.")
+    return Catalog(session, name)
+
+
+class Catalog:
+    def __init__(self, session: Session, name: ImageName) -> None:
+        self._session = session
+        self.repository = session.repository(name)
+        self.name = str(self.repository.name)
+        self._tags = record_tags(session, self.repository)
+        self._records = RemoteRecords(session, self.repository)
+        # One damaged record does not hide the others. But the caller must not take its answer for complete.
+        self.unreadable: list[EnvbuildError] = []
+
+    def read_each(self, read: Callable[[Item], Result | None], items: Iterable[Item]) -> list[Result]:
+        """A registry that does not answer ends the reading. A record that cannot be read is noted, and left out."""
+
+        def attempt(item: Item) -> Result | None:
+            try:
+                return read(item)
+            except (BadInput, Refused, Blocked) as error:
+                self.unreadable.append(error)
+                return None
+
+        return [result for result in in_parallel(attempt, items, _READS_AT_ONCE) if result is not None]
+
+    def channels(self) -> list[Channel]:
+        """Those with a live release. A tag that has no history, such as a signature's, is no channel."""
+
+        def if_live(name: str) -> Channel | None:
+            channel = channels.open_channel(self._session, name)
+            return channel if channel.history().live else None
+
+        listed = {f"{self.name}:{tag}" for tag in self._channel_tags()}
+        # The tag list may be too old to show what this home has just released.
+        own = {name for name in channels.in_registries(self._session) if name.startswith(f"{self.name}:")}
+        return self.read_each(if_live, sorted(listed | own))
+
+    def _channel_tags(self) -> set[str]:
+        tags = set()
+        for kind, pattern in _CHANNEL_RECORDS.items():
+            tags |= {record[1] for record in self._tags.listed(RECORD_TAG_PREFIX + kind, pattern)}
+        cut_short = tuple(tag for tag in tags if len(tag) == _SPELLED_OUT)
+        tags |= {tag for tag in self.repository.tags() if tag.startswith(cut_short)}
+        return {tag for tag in tags if not id_in_tag(tag)}
+
+    def manifest_ids(self) -> set[str]:
+        """Their first 12 digits."""
+        listed = {record[1] for record in self._tags.listed(f"{RECORD_TAG_PREFIX}manifest-", "([0-9a-f]{12})")}
+        pushed = {manifest.id[:12] for manifest in self._session.ledger.last_pushed(self.name, _RECENT_PUSHES)}
+        return listed | set(filter(self._records.has_manifest, pushed - listed))
+
+    def manifests(self, manifest_ids: Collection[str]) -> list[Manifest]:
+        """Oldest first. Each is then a REF on this machine, and its image is known to be in this repository."""
+        ledger = self._session.ledger
+
+        def read(short_id: str) -> Manifest:
+            known = ledger.manifests(short_id)
+            return known[0] if len(known) == 1 else self._records.manifest(short_id)
+
+        manifests = self.read_each(read, sorted({manifest_id[:12] for manifest_id in manifest_ids}))
+        # In one transaction, since each costs a flush to disk.
+        with ledger.db.transaction():
+            for manifest in manifests:
+                ledger.add_manifest(manifest)
+                ledger.add_origin(manifest.id, self.name)
+                self._session.named_origins.setdefault(manifest.id, self.name)
+        return sorted(manifests, key=lambda manifest: manifest.annotations.created)
+
+    def fetch_evidence(self, manifests: Iterable[Manifest]) -> None:
+        ledger = self._session.ledger
+
+        def read(manifest: Manifest) -> list[Evidence]:
+            for name in self._records.removed_results(manifest.id):
+                message = f"{name} was removed from the registry. That result may have been a failure."
+                self._session.progress.warn(message)
+            return self._records.evidence(manifest.id, ledger.evidence(manifest.id))
+
+        ledger.add_evidence([record for records in self.read_each(read, manifests) for record in records])
+
+    def require_records(self) -> None:
+        """A mistyped name must not read as "nothing holds that package"."""
+        if not self.manifest_ids() and not self.channels() and not self.unreadable:
+            hint = (
+                f"Check the name. `envbuild push REF {self.name}` puts an environment there, "
+                "and Quay lists a new one only after two minutes."
+            )
+            raise BadInput("unknown-repository", f"{self.name} holds no record of envbuild's.", hint)
+
+    def incompleteness(self) -> EnvbuildError | None:
+        """Warns of each record that could not be read, and gives one error for them all."""
+        errors = {error.message: error for error in self.unreadable}
+        for message in sorted(errors):
+            self._session.progress.warn(message)
+        if not errors:
+            return None
+        first = errors[min(errors)]
+        message = f"This answer is incomplete: {len(errors)} of the records in {self.name} cannot be read."
+        return Refused("incomplete", f"{message} {first.message}", first.hint)
