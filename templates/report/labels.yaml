@@ -50,6 +50,7 @@ verdict: {en: Verdict, zh: 兼容性结论}
 supported: {en: supported, zh: 支持}
 unverified: {en: unverified, zh: 未验证}
 rejected: {en: rejected, zh: 不支持}
+hide rejected: {en: Hide rejected cells, zh: 隐藏不支持的组合}
 reasons: {en: Reasons, zh: 原因}
 known issues: {en: Known issues, zh: 已知问题}
 reasons and issues: {en: Reasons and known issues, zh: 原因与已知问题}
@@ -62,7 +63,7 @@ evidence by driver: {en: Evidence by driver and card, zh: 各驱动与加速卡�
 no environments: {en: No environment is on record., zh: 没有环境记录。}
 environments: {en: Environments, zh: 环境}
 environment: {en: Environment, zh: 环境}
-other environments: {en: Environments that no channel holds, zh: 不在任何通道中的环境}
+other environments: {en: Other environments, zh: 其他环境}
 standing: {en: Standing, zh: 总体结果}
 passed: {en: passed, zh: 通过}
 failed: {en: failed, zh: 失败}

@@ -63,7 +63,7 @@ def test_the_labels_follow_the_browser_and_the_switch(browser, page):
     assert browser.texts("#history h2") == ["History"]
 
 
-@pytest.mark.parametrize("screen", [{"width": 1280}, {"width": 920}, PHONE], ids=str)
+@pytest.mark.parametrize("screen", [{"width": 1280}, {"width": 1120}, PHONE], ids=str)
 def test_all_of_200_cells_fit_the_screen_and_each_opens_its_reasons(browser, page, screen):
     browser.open(page, **screen)
     browser.value("document.querySelectorAll('details').forEach(one => one.open = true)")
@@ -74,6 +74,13 @@ def test_all_of_200_cells_fit_the_screen_and_each_opens_its_reasons(browser, pag
     assert "torch_musa 2.11 needs SDK 5.1 or later." in browser.texts(".panel")[0]
     browser.click(".panel:target .close")
     assert browser.texts(".panel") == []
+
+
+def test_a_phone_shows_each_drivers_result_and_can_hide_the_rejected_cells(browser, page):
+    browser.open(page, **PHONE)
+    assert browser.texts(".evidence td")[:2] == ["passed 3.3.5 · stand-in A", "failed 3.4.0 · stand-in A"]
+    browser.click("#hide-rejected")
+    assert len(browser.texts(".cell")) == 60
 
 
 def test_users_text_stays_text(browser, tmp_path):

@@ -6,7 +6,7 @@ from typing import Any
 
 from envbuild.cli.output import harmless
 from envbuild.cli.report.grid import Grid, grids_of, natural_order
-from envbuild.model.cell import Reason
+from envbuild.model.cell import Cell, Reason
 from envbuild.model.coverage import Coverage, DriverAndCard
 from envbuild.model.holding import Held, everything_in
 from envbuild.model.manifest import Manifest
@@ -14,6 +14,11 @@ from envbuild.model.names import slug
 from envbuild.workflows.records import Record
 from envbuild.workflows.report import Report
 from envbuild.workflows.report_cells import ReportedCell
+
+
+def _known_issues(cell: Cell) -> list[Reason]:
+    """Those of a cell that cannot work anyway would only crowd the grid."""
+    return [] if cell.verdict == "rejected" else cell.notes
 
 
 class Layout:
@@ -34,11 +39,12 @@ class Layout:
         """Each is told once, under a number. Known issues come after the reasons for verdicts."""
         cells = [one.cell for one in self._report.cells]
         reasons = [reason for cell in cells for reason in cell.reasons]
-        notes = [note for cell in cells for note in cell.notes]
+        notes = [note for cell in cells for note in _known_issues(cell)]
         return {reason: number for number, reason in enumerate(dict.fromkeys([*reasons, *notes]), 1)}
 
     def reason_numbers(self, one: ReportedCell) -> str:
-        return ", ".join(str(self.reasons[reason]) for reason in (*one.cell.reasons, *one.cell.notes))
+        numbers = sorted(self.reasons[reason] for reason in (*one.cell.reasons, *_known_issues(one.cell)))
+        return ", ".join(map(str, numbers))
 
     @cached_property
     def records(self) -> list[Record]:
