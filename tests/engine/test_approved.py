@@ -133,7 +133,7 @@ def test_live_with_no_repository_shows_what_another_machine_has_released(new_pro
 def test_all_that_is_approved_is_tested_on_a_new_driver(project, new_project, engine, registry):
     repository = f"{registry.host}/ml/train"
     project.write("acme.yaml", STACK)
-    card = {"name": "card", "run": "acme-list | grep -v 'kmod {{ breaks }}'", "expect": "kmod"}
+    card = {"name": "card", "run": 'case $(acme-list) in "kmod {{ breaks }}"*) exit 1;; esac; echo fine'}
     project.matrix(stack="./acme.yaml", axes={"breaks": ["2.0", "3.0", "4.0"]}, checks=[card])
     plug_in(engine, "1.0")
     old, target, live = (cell["manifest"] for cell in project("render")["cells"])
@@ -161,11 +161,10 @@ def test_all_that_is_approved_is_tested_on_a_new_driver(project, new_project, en
     rows = [line.split() for line in text.splitlines() if line.startswith("train:")]
     assert [(row[1], "passed" in row, "not-run" in row) for row in rows] == [
         (unfit[:12], False, True),
-        (unfit[:12], False, True),
         (live[:12], True, False),
         (live[:12], False, True),
     ]
-    assert text.endswith("0 of 2 environments passed.\n")
+    assert "has no Python" in text and text.endswith("0 of 2 environments passed.\n")
 
     tested = len(fresh("show", live)["evidence"])
     assert "names no manifest" in fresh.error("test", live, "mistyped", *on_the_card, code=2)
