@@ -1,6 +1,5 @@
 """list."""
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -67,7 +66,7 @@ def channel_json(channel: "LiveChannel") -> dict[str, Any]:
 
 
 def _held(record: "Record", filters: "Filters") -> dict[str, Any]:
-    return {"holding": list(map(asdict, filters.found_in(record.manifest)))} if filters.holding else {}
+    return {"holding": [held._asdict() for held in filters.found_in(record.manifest)]} if filters.holding else {}
 
 
 def _channels_table(listing: "Listing") -> Table:

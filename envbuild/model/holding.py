@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Literal
+from functools import cache
+from typing import Literal, NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, Specifier
 from packaging.version import InvalidVersion, Version
@@ -21,8 +22,7 @@ _CLAUSE = re.compile(r"\s*(?P<operator>[<>=!~]=|[<>])\s*(?P<version>\d[\w.+~^:!-
 _ACCEPTED = {"<": {-1}, "<=": {-1, 0}, "==": {0}, "!=": {-1, 1}, ">=": {0, 1}, ">": {1}}
 
 
-@dataclass(frozen=True, order=True)
-class Held:
+class Held(NamedTuple):
     # As in `diff`: a Python package is a `package`.
     kind: Literal["package", "system"]
     name: str
@@ -94,12 +94,18 @@ class Holding:
         return cls(question["name"], tuple(clauses))
 
     def names(self, name: str) -> bool:
-        """An OS package for another architecture is on record as `libc6:i386`."""
-        return fnmatchcase(package_name(name.partition(":")[0]), package_name(self.name))
+        return _is_match(name, self.name)
 
     def found_in(self, inventory: Inventory) -> list[Held]:
         named = (held for held in everything_in(inventory) if self.names(held.name))
         return sorted(held for held in named if all(_meets(held, clause, inventory) for clause in self.clauses))
+
+
+# Hundreds of environments have much the same hundreds of names.
+@cache
+def _is_match(name: str, pattern: str) -> bool:
+    """An OS package for another architecture is on record as `libc6:i386`."""
+    return fnmatchcase(package_name(name.partition(":")[0]), package_name(pattern))
 
 
 def _meets(held: Held, clause: Clause, inventory: Inventory) -> bool:

@@ -5,6 +5,7 @@ for what is new.
 """
 
 from collections.abc import Callable, Collection, Iterable
+from functools import cached_property
 from typing import TypeVar
 
 from envbuild.errors import BadInput, EnvbuildError, Refused
@@ -78,6 +79,7 @@ class Catalog:
         tags |= {tag for tag in self.repository.tags() if tag.startswith(cut_short)}
         return {tag for tag in tags if not id_in_tag(tag)}
 
+    @cached_property
     def manifest_ids(self) -> set[str]:
         """Their first 12 digits."""
         listed = {record[1] for record in self._tags.listed(f"{RECORD_TAG_PREFIX}manifest-", "([0-9a-f]{12})")}
@@ -87,19 +89,18 @@ class Catalog:
     def manifests(self, manifest_ids: Collection[str]) -> list[Manifest]:
         """Oldest first. Each is then a REF on this machine, and its image is known to be in this repository."""
         ledger = self._session.ledger
-
-        def read(short_id: str) -> Manifest:
-            known = ledger.manifests(short_id)
-            return known[0] if len(known) == 1 else self._records.manifest(short_id)
-
-        manifests = self.read_each(read, sorted({manifest_id[:12] for manifest_id in manifest_ids}))
+        short_ids = {manifest_id[:12] for manifest_id in manifest_ids}
+        known = [manifest for short_id in short_ids for manifest in ledger.manifests(short_id)]
+        new = self.read_each(self._records.manifest, sorted(short_ids - {manifest.id[:12] for manifest in known}))
+        manifests = [*known, *new]
         # In one transaction, since each costs a flush to disk.
         with ledger.db.transaction():
-            for manifest in manifests:
+            for manifest in new:
                 ledger.add_manifest(manifest)
+            for manifest in manifests:
                 ledger.add_origin(manifest.id, self.name)
                 self._session.named_origins.setdefault(manifest.id, self.name)
-        return sorted(manifests, key=lambda manifest: manifest.annotations.created)
+        return sorted(manifests, key=lambda manifest: (manifest.annotations.created, manifest.id))
 
     def fetch_evidence(self, manifests: Iterable[Manifest]) -> None:
         ledger = self._session.ledger
@@ -114,7 +115,7 @@ class Catalog:
 
     def require_records(self) -> None:
         """A mistyped name must not read as "nothing holds that package"."""
-        if not self.manifest_ids() and not self.channels() and not self.unreadable:
+        if not self.manifest_ids and not self.channels() and not self.unreadable:
             hint = (
                 f"Check the name. `envbuild push REF {self.name}` puts an environment there, "
                 "and Quay lists a new one only after two minutes."

@@ -80,7 +80,7 @@ def list_repository(session: Session, repository: str, filters: Filters) -> List
         catalog.require_records()
         live = catalog.read_each(live_channel, catalog.channels())
         refs = records.refs_of(((one.name, one.lineage) for one in live), 1)
-        manifest_ids = refs.keys() if filters.live else refs.keys() | catalog.manifest_ids()
+        manifest_ids = refs.keys() if filters.live else refs.keys() | catalog.manifest_ids
         manifests = _holding(session, catalog.manifests(manifest_ids), filters.holding)
         catalog.fetch_evidence(manifests)
     found = records.with_refs(session, manifests, refs)
