@@ -15,6 +15,7 @@ from envbuild.model.names import RECORD_TAG_PREFIX, ImageName, id_in_tag
 from envbuild.places.registry_errors import Blocked
 from envbuild.releases import channels
 from envbuild.releases.channel import Channel
+from envbuild.releases.registry_history import channel_tags
 from envbuild.releases.registry_records import RemoteRecords, record_tags
 from envbuild.session import Session
 from envbuild.tasks import in_parallel
@@ -23,8 +24,6 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _READS_AT_ONCE = 8
-# The names of a channel's records hold this much of its tag.
-_SPELLED_OUT = 60
 _CHANNEL_RECORDS = {"turn-": r"(.+)-[0-9a-f]{4}-\d+", "release-": r"(.+)-[0-9a-f]{4}-\d+-[0-9a-f]{12}"}
 # How many of this home's own pushes are looked for, where the tag list does not show them yet.
 _RECENT_PUSHES = 100
@@ -72,11 +71,10 @@ class Catalog:
         return self.read_each(if_live, sorted(listed | own))
 
     def _channel_tags(self) -> set[str]:
-        tags = set()
+        tags = set(channel_tags(self._tags))
+        # The records' own names also show a channel whose tag was deleted, or whose first release is only claimed.
         for kind, pattern in _CHANNEL_RECORDS.items():
             tags |= {record[1] for record in self._tags.listed(RECORD_TAG_PREFIX + kind, pattern)}
-        cut_short = tuple(tag for tag in tags if len(tag) == _SPELLED_OUT)
-        tags |= {tag for tag in self.repository.tags() if tag.startswith(cut_short)}
         return {tag for tag in tags if not id_in_tag(tag)}
 
     @cached_property

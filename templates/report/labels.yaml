@@ -1,4 +1,4 @@
-# The labels of a report. A verdict, a standing, an action and a kind of change go by their own word.
+# The labels of a report. A verdict, a standing, an action and a heading of `diff` go by their own word.
 tagline: {en: What is approved, zh: 已批准的环境}
 written: {en: Written, zh: 生成于}
 warnings: {en: Warnings, zh: 警告}
@@ -100,20 +100,13 @@ changes: {en: Differences, zh: 差异}
 more changes: {en: For all of them, zh: 查看全部差异}
 old: {en: Old, zh: 原值}
 new: {en: New, zh: 新值}
+platform: {en: Platform, zh: 平台}
+Python package: {en: Python package, zh: Python 包}
+OS package: {en: OS package, zh: 系统包}
+setting: {en: Setting, zh: 设置}
 base: {en: Base, zh: 基础镜像}
 os: {en: OS, zh: 操作系统}
 sdk: {en: SDK, zh: SDK}
 python: {en: Python, zh: Python}
-package: {en: Python package, zh: Python 包}
-system: {en: OS package, zh: 系统包}
-framework: {en: Framework, zh: 框架}
-built from: {en: Built from, zh: 构建来源}
-editable: {en: Editable, zh: 可编辑安装}
-remove: {en: Removed, zh: 已移除}
-env: {en: Variable, zh: 环境变量}
-config: {en: Configuration, zh: 镜像配置}
 check: {en: Check, zh: 检查项}
-size: {en: Size, zh: 大小}
-layers: {en: Layers, zh: 镜像层}
-run: {en: Run options, zh: 运行选项}
 number: {en: "No.", zh: 编号}

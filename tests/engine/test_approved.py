@@ -1,6 +1,7 @@
 """What a repository has approved, asked from a machine with an empty home: list, report, and test --live."""
 
 import itertools
+import shutil
 import subprocess
 from collections import Counter
 from xml.etree import ElementTree
@@ -107,6 +108,9 @@ def test_what_cannot_be_read_is_never_taken_for_a_whole_answer(new_project, regi
         assert reply["live"][0]["drifted"] and "does not name the image" in text
         assert f"docker pull {team.channel}" not in text and f"docker pull {reply['live'][0]['pinned']}" in text
 
+        shutil.rmtree(registry.folder / "data/docker/registry/v2/repositories/ml/train/_manifests/tags/prod")
+        assert [(one["manifest"], one["drifted"]) for one in team.other("list", team.repository)["live"]] == [(c, True)]
+
         damaged = team.front.ask("GET", f"/v2/ml/train/manifests/envbuild-manifest-{a[:12]}").body.decode()
         front.fault = lambda request, answer: (
             refusal(404) if request.kind == "blobs" and request.reference in damaged else answer()
@@ -121,13 +125,20 @@ def test_what_cannot_be_read_is_never_taken_for_a_whole_answer(new_project, regi
         assert "docker login" in team.third.error("list", team.repository, code=3)
 
 
-def test_live_with_no_repository_shows_what_another_machine_has_released(new_project, registry):
+def test_a_home_and_a_matrix_show_what_another_machine_has_released(new_project, registry):
     with Front(registry) as front:
         team = Team(new_project, front)
         (own,) = team.environments("own")
         team.other("promote", team.builder("push", own, team.repository)["ref"], team.channel)
-        b, c = team.released("b", "c")
+        b, c = team.released("app1", "app2")
         assert [one["id"] for one in team.other("list", "--live")["manifests"]] == [b, c]
+
+        # One home has released to that channel. The other is empty, and is told of the repository.
+        for machine, flags in ((team.other, []), (team.third, ["--repository", team.repository])):
+            machine.matrix(name="train", axes={"app": ["1", "2", "3"]}, packages=["app=={{ app }}"])
+            reply = machine("report", "-o", "site", *flags)
+            assert [cell["manifests"] for cell in reply["cells"]] == [[b], [c], []]
+            assert [len(channel["releases"]) for channel in reply["live"]] == [3]
 
 
 def test_all_that_is_approved_is_tested_on_a_new_driver(project, new_project, engine, registry):

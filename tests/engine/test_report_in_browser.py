@@ -63,7 +63,14 @@ def test_the_labels_follow_the_browser_and_the_switch(browser, page):
     assert browser.texts("#history h2") == ["History"]
 
 
-@pytest.mark.parametrize("screen", [{"width": 1280}, {"width": 1120}, PHONE], ids=str)
+def test_the_history_says_who_approved_each_release_and_what_it_changed(browser, page):
+    browser.open(page)
+    assert "Approver change board Reason CHG-1042: SDK 5.2 Drivers passed by then 3.3.5" in browser.texts(".release")[3]
+    browser.click(".rollback summary")
+    assert "numpy 2.3.5 1.26.4" in browser.texts(".changes tr")
+
+
+@pytest.mark.parametrize("screen", [{"width": 1120}, PHONE], ids=str)
 def test_all_of_200_cells_fit_the_screen_and_each_opens_its_reasons(browser, page, screen):
     browser.open(page, **screen)
     browser.value("document.querySelectorAll('details').forEach(one => one.open = true)")

@@ -61,7 +61,8 @@ def test_a_matrix_is_reported_with_its_verdicts_evidence_and_history(project):
         "3.4.0, stand-in A",
     ] in rows
     assert [newest, "train:next", "mixed", "passed", "–", "failed"] in rows
-    assert ["Python package", "numpy", "2.3.5", "1.26.4"] in rows
+    assert ["numpy", "2.3.5", "1.26.4"] in rows and "not shared" not in str(rows)
+    assert ["ci@build-1", "change board", "3.3.5", "CHG-1042: SDK 5.2"] in [row[4:] for row in rows]
     assert ["numpy", "1.26.4", "train:prod train:prod~1"] in rows
     assert sum(row[0] in cells for row in rows) == 200
 

@@ -25,7 +25,10 @@ axes:
 """
 LIVE = "gpuS5000-sdk5.2-torch2.9.1-torch_musa2.9.1"
 NEWEST = "gpuS5000-sdk5.2-torch2.11-torch_musa2.11.0.post1"
-AWKWARD_PLACES = ["rule", "source", "package", "version", "driver", "card", "host", "detail", "user", "reason"]
+AWKWARD_PLACES = (
+    *("rule", "source", "package", "version"),
+    *("driver", "card", "host", "detail", "user", "approver", "reason"),
+)
 DEBIAN = {"dpkg": "1.21.22", "libssl3": "3.0.11-1~deb12u2", "zlib1g": "1:1.2.13.dfsg-1"}
 
 
@@ -67,7 +70,7 @@ def a_teams_home(project):
                 ledger.add_evidence(_results_for(cell, built[cell.name]))
         old, new = built["gpuS5000-sdk4.3.6-torch2.9.0-torch_musa2.9.0"], built[NEWEST]
         release(ledger, "train:prod", old, "as found")
-        release(ledger, "train:prod", built[LIVE], "CHG-1042: SDK 5.2")
+        release(ledger, "train:prod", built[LIVE], "CHG-1042: SDK 5.2", approver="change board", drivers=["3.3.5"])
         release(ledger, "train:prod", new, "CHG-1077: torch 2.11")
         history = ledger.history("train:prod")
         back = rules.back_to(history.live, history.release(2), "on-call@ops-1", "loss is NaN since 02:10")
@@ -112,7 +115,7 @@ def an_awkward_home(project):
     where = {name: awkward(name) for name in ("card", "host", "detail")}
     ledger.add_evidence([evidence(new, "failed", awkward("driver"), **where)])
     release(ledger, "train:prod", old)
-    release(ledger, "train:prod", new, awkward("reason"), user=awkward("user"))
+    release(ledger, "train:prod", new, awkward("reason"), user=awkward("user"), approver=awkward("approver"))
 
 
 class _OnDisk(Repository):

@@ -4,10 +4,12 @@ from collections import Counter
 from functools import cached_property
 from typing import Any
 
-from envbuild.cli.output import harmless
+from envbuild.cli.difference_text import difference_text
+from envbuild.cli.output import Table, harmless
 from envbuild.cli.report.grid import Grid, grids_of, natural_order
 from envbuild.model.cell import Cell, Reason
 from envbuild.model.coverage import Coverage, DriverAndCard
+from envbuild.model.difference import Change
 from envbuild.model.holding import Held, everything_in
 from envbuild.model.manifest import Manifest
 from envbuild.model.names import slug
@@ -67,6 +69,10 @@ class Layout:
     def ref(self, manifest: Manifest) -> str:
         """Its pushed tag, or else its id."""
         return f"{self._report.repository}:{manifest.tag}" if self._report.repository else manifest.id[:12]
+
+    def difference(self, changes: list[Change]) -> list[str | Table]:
+        """Tables and sentences, as `diff` prints them."""
+        return list(filter(None, difference_text(changes)))
 
     def anchor(self, name: str, cell: str) -> str:
         """It stays the same from one report to the next, so that a link to a cell can be sent."""
