@@ -103,6 +103,13 @@ new: {en: New, zh: 新值}
 platform: {en: Platform, zh: 平台}
 Python package: {en: Python package, zh: Python 包}
 OS package: {en: OS package, zh: 系统包}
+"driver: passed on": {en: Passed on driver, zh: 已通过的驱动}
+"driver: failed on": {en: Failed on driver, zh: 未通过的驱动}
+"driver: at least": {en: Minimum driver, zh: 最低驱动版本}
+"driver: paired with": {en: Paired driver, zh: 配套驱动}
+base image: {en: Base image, zh: 基础镜像}
+OS: {en: OS, zh: 操作系统}
+architecture: {en: Architecture, zh: 架构}
 setting: {en: Setting, zh: 设置}
 base: {en: Base, zh: 基础镜像}
 os: {en: OS, zh: 操作系统}
