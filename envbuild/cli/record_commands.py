@@ -47,8 +47,13 @@ def record_reply(record: "Record") -> Reply:
         )
         for one in record.evidence
     ]
+    releases = [
+        (channel, one.number, views.moment(one.time), one.action, one.user, one.approver, one.reason)
+        for channel, one in record.releases.items()
+    ]
     text: list[str | Table] = [
         "\n".join(f"{name + ':':<14}{value}" for name, value in facts.items() if value),
+        Table(("channel", "release", "time (UTC)", "action", "who", "approver", "reason"), releases),
         Table(("package", "version"), sorted(inventory.packages.items())),
         Table(("tested (UTC)", "host", "driver", "card", "results"), evidence),
         "\n".join(map(str, record.verdict.blocking)),

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from envbuild.releases import channels
 from envbuild.releases.channel import Channel
 from envbuild.session import Session
 from envbuild.tasks import in_parallel
-from envbuild.workflows.refs import channel_of, with_evidence
+from envbuild.workflows.refs import channel_of, in_registry, with_evidence
 
 _CHANNELS_AT_ONCE = 8
 
@@ -26,6 +26,8 @@ class Record:
     manifest: Manifest
     evidence: list[Evidence]
     channels: list[str]
+    # By channel, the last release that made it live. Only `show` looks for them.
+    releases: dict[str, Release] = field(default_factory=dict)
 
     @cached_property
     def verdict(self) -> gate.Verdict:
@@ -97,6 +99,7 @@ class Record:
             "checks": [check.compact() for check in manifest.checks],
             "annotations": {key: value for key, value in manifest.annotations.as_json().items() if key != "errors"},
             "evidence": [record.as_json() for record in self.evidence],
+            "releases": [{"channel": name} | release.as_json() for name, release in self.releases.items()],
         }
 
 
@@ -158,13 +161,35 @@ def asked_briefly(session: Session, names: Iterable[str]) -> list[Channel]:
 
 
 def show(session: Session, ref: str) -> Record:
-    """A REF that is a channel waits for no other channel's registry."""
     manifest = with_evidence(session, ref)
+    remote = _remote_channels(session, ref, manifest)
+    (record,) = describe(session, [manifest], remote)
+    return replace(record, releases=dict(_last_releases(manifest, [*channels.on_engines(session), *remote])))
+
+
+def _remote_channels(session: Session, ref: str, manifest: Manifest) -> list[Channel]:
+    """Those that may have released it. A REF that is a channel waits for no other channel's registry."""
     if named := channel_of(session, ref):
-        return describe(session, [manifest], [named] if named.name.registry else [])[0]
+        return [named] if named.name.registry else []
+    beside = []
+    if name := in_registry(ref, manifest):
+        beside = channels.in_repository(session, session.repository(name))
     released_to = [
         name
         for name in channels.in_registries(session)
-        if any(release.manifest == manifest.id for release in session.ledger.releases(name))
+        if name not in map(str, beside)
+        and any(release.manifest == manifest.id for release in session.ledger.releases(name))
     ]
-    return describe(session, [manifest], asked_briefly(session, released_to))[0]
+    return [*beside, *asked_briefly(session, released_to)]
+
+
+def _last_releases(manifest: Manifest, among: Iterable[Channel]) -> Iterator[tuple[str, Release]]:
+    for channel in among:
+        try:
+            releases = channel.history().newest_first()
+            release = next((one for one in releases if one.manifest == manifest.id), None)
+        except (BadInput, Refused, Unavailable) as error:
+            channel.session.progress.warn(f"The releases of {channel} are not known. {error.message}")
+            continue
+        if release:
+            yield str(channel), release

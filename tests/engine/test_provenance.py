@@ -77,7 +77,7 @@ def test_of_manifests_that_share_an_image_a_digest_names_the_newest_and_a_tag_ch
     assert (reply["id"], reply["warnings"]) == (ids[0], [])
 
 
-def test_a_release_names_its_person_its_approver_and_its_drivers(builder, stranger, registry):
+def test_a_release_names_its_person_its_approver_and_its_drivers(builder, stranger, new_project, registry):
     channel = f"{registry.host}/ml/train:prod"
     old, new = (add_environment(builder.home, name, checks=["matmul"]) for name in ("old", "new"))
     for manifest, driver in ((old, "3.1.0"), (new, "3.1.0"), (new, "3.3.5")):
@@ -95,6 +95,15 @@ def test_a_release_names_its_person_its_approver_and_its_drivers(builder, strang
         ("平台组", "change board", ["3.1.0", "3.3.5"]),
         ("on call", "team lead", ["3.1.0"]),
     ]
+    # From a pod's image to who let it in.
+    newcomer, pinned = new_project(None, "newcomer"), builder("push", old, channel.rpartition(":")[0])["pinned"]
+    shown = newcomer("show", pinned)
+    assert shown["channels"] == [channel]
+    assert [(one["channel"], one["number"], one["approver"]) for one in shown["releases"]] == [
+        (channel, 3, "team lead")
+    ]
+    assert "team lead" in newcomer.text("show", pinned)
+
     row = stranger.text("history", channel).splitlines()[2]
     assert "change board" in row and "3.1.0, 3.3.5" in row
 
