@@ -38,7 +38,7 @@ def test_each_form_of_a_pod_template_reads_the_same(tmp_path, document, encoding
         ("spec: {}\nspecs: {}\n", "pod.yaml:2: specs"),
         ("hostNetwork: true\ncontainers: main\n", "pod.yaml:2: containers"),
         ("spec:\n  tolerations：[]\n", "pod.yaml:2"),
-        ("", "pod.yaml:1"),
+        ("", "pod.yaml:1: the file: it should hold keys and values"),
     ],
 )
 def test_a_faulty_pod_template_is_refused_on_its_line(tmp_path, text, said):

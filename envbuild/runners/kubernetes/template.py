@@ -76,7 +76,9 @@ def read_template(path: Path | None) -> Object:
         for detail in error.errors():
             path_in_file = [*keys, *detail["loc"][1 if is_spec_alone else 0 :]]
             where = ".".join(map(str, path_in_file)) or "the file"
-            file.complain(path_in_file, f"{where}: {detail['msg'].lower()}", "Write it as in a Pod")
+            # pydantic's own words would name one of the classes above.
+            cause = "it should hold keys and values" if detail["type"] == "model_type" else detail["msg"].lower()
+            file.complain(path_in_file, f"{where}: {cause}", "Write it as in a Pod")
         file.raise_problems()
     metadata = pod.metadata.model_dump(include={"labels", "annotations"}, exclude_defaults=True)
     return {"metadata": metadata, "spec": pod.spec.model_dump(mode="json", exclude_unset=True)}
