@@ -7,6 +7,7 @@ from typer import Option
 
 from envbuild.cli.app import Channel, DryRun, Json, app, example, open_session
 from envbuild.cli.output import Reply, Table
+from envbuild.cli.signing_options import Key, keys_of
 from envbuild.errors import Refused
 
 if TYPE_CHECKING:
@@ -51,12 +52,13 @@ def rollout(
     engine: Annotated[str, Option("--engine", metavar="ENGINE", help="kubernetes://[CONTEXT][/NAMESPACE].")],
     dry_run: DryRun = False,
     timeout: Annotated[float, Option(min=0, metavar="SECONDS", help="How long to wait for the new pods.")] = 1800,
+    key: Key = None,
     json: Json = False,
 ) -> Reply:
     """Point the workloads that follow a channel at its live release."""
     from envbuild.workflows import rollout as workflow
 
-    done = workflow.rollout(open_session(), channel, engine, dry_run=dry_run, timeout=timeout)
+    done = workflow.rollout(open_session(), channel, engine, dry_run=dry_run, timeout=timeout, keys=keys_of(verify=key))
     data = {
         "channel": done.channel,
         "engine": done.engine,

@@ -15,6 +15,7 @@ from envbuild import tasks
 # In the order of --help.
 from envbuild.cli import matrix_commands, container_commands, record_commands  # noqa: F401  # isort: skip
 from envbuild.cli import release_commands, cluster_commands, host_commands  # noqa: F401  # isort: skip
+from envbuild.cli import transfer_commands  # noqa: F401  # isort: skip
 from envbuild.cli.app import app, console
 from envbuild.cli.output import Reply, show, show_error
 from envbuild.cli.signals import end_on_signals

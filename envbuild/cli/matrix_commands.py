@@ -24,6 +24,7 @@ from envbuild.cli.app import (
 )
 from envbuild.cli.output import Reply, Table
 from envbuild.cli.runner_options import ADDRESSES, Cards, PodTemplate, Resource, Selector, Wait, site_of
+from envbuild.cli.signing_options import Log, Sign, keys_of
 from envbuild.errors import BadInput
 
 if TYPE_CHECKING:
@@ -126,6 +127,8 @@ def render(
     no_test: Annotated[bool, Option("--no-test", help="Stop after building and recording.")] = False,
     no_build: Annotated[bool, Option("--no-build", help="Stop after writing the Dockerfiles.")] = False,
     push: Annotated[str | None, Option(metavar="REPOSITORY", help="Send each cell to this registry.")] = None,
+    sign: Sign = None,
+    log: Log = None,
     draft: Annotated[bool, Option("--draft", help="Write drafts for review: no engine, network or lock.")] = False,
     locked: Locked = False,
     offline: Offline = False,
@@ -143,6 +146,9 @@ def render(
     """Lock if needed, write Dockerfiles, build the images, check them and record manifests."""
     if push is not None and (draft or no_build):
         raise BadInput("usage", "--push needs images, which --draft and --no-build do not make.", "Leave one out.")
+    if sign is not None and push is None:
+        raise BadInput("usage", "--sign signs what is pushed, so it needs --push.", "Add --push REPOSITORY.")
+    keys = keys_of(sign, log=log)
     if draft:
         from envbuild.workflows.check import draft as write_drafts
 
@@ -164,7 +170,7 @@ def render(
         wish, site = DeviceRequest(runtime, devices), site_of(resource, cards, selector, pod_template, wait)
         tests = trials.TestOptions(wish, timeout=timeout, allow_host_tests=allow_host_tests, site=site)
         options = workflow.RenderOptions(
-            locks, out, None if no_build else builds, None if no_test else tests, push, engine
+            locks, out, None if no_build else builds, None if no_test else tests, push, engine, keys
         )
         loaded, outcomes = workflow.render(open_session(), matrix, options)
     if junit:

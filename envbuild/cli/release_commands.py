@@ -1,6 +1,5 @@
-"""promote, rollback, history, verify, push, export and import."""
+"""promote, rollback, history, verify and push."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -8,8 +7,8 @@ from typer import Argument, Option
 from envbuild.cli import views
 from envbuild.cli.app import Channel, Devices, DryRun, Json, Ref, Runtime, app, example, open_session
 from envbuild.cli.output import Reply, Table
-from envbuild.cli.record_commands import record_reply
-from envbuild.errors import BadInput, Refused
+from envbuild.cli.signing_options import Key, Log, Sign, Vouch, keys_of
+from envbuild.errors import Refused
 from envbuild.model.names import ImageName
 
 if TYPE_CHECKING:
@@ -65,12 +64,17 @@ def promote(
     dry_run: DryRun = False,
     runtime: Runtime = None,
     devices: Devices = "all",
+    sign: Sign = None,
+    key: Key = None,
+    vouch: Vouch = False,
+    log: Log = None,
     json: Json = False,
 ) -> Reply:
     """Make a proven environment a channel's live release."""
     from envbuild.workflows import release
 
-    request = release.Request(reason, expect, driver, runtime, devices, dry_run, despite or ())
+    keys = keys_of(sign, key, vouch=vouch, log=log)
+    request = release.Request(reason, expect, driver, runtime, devices, dry_run, despite or (), keys=keys)
     return _moved(release.promote(open_session(), ref, channel, request, force=force), dry_run)
 
 
@@ -84,12 +88,17 @@ def rollback(
     dry_run: DryRun = False,
     runtime: Runtime = None,
     devices: Devices = "all",
+    sign: Sign = None,
+    key: Key = None,
+    vouch: Vouch = False,
+    log: Log = None,
     json: Json = False,
 ) -> Reply:
     """Put a channel back to the stored image of an earlier release."""
     from envbuild.workflows import release
 
-    request = release.Request(reason, expect, driver, runtime, devices, dry_run)
+    keys = keys_of(sign, key, vouch=vouch, log=log)
+    request = release.Request(reason, expect, driver, runtime, devices, dry_run, keys=keys)
     return _moved(release.rollback(open_session(), channel, to, request), dry_run, _NOT_RESTORED)
 
 
@@ -122,11 +131,11 @@ def history(channel: Channel, json: Json = False) -> Reply:
 
 
 @app.command(epilog=example("envbuild verify train:prod"))
-def verify(ref: Ref, json: Json = False) -> Reply:
-    """Check an image against its manifest, its copies, and a channel's tag and rollback target."""
+def verify(ref: Ref, key: Key = None, json: Json = False) -> Reply:
+    """Check an image against its manifest, copies and signatures, and a channel's tag and rollback target."""
     from envbuild.workflows import verify as workflow
 
-    manifest, findings = workflow.verify(open_session(), ref)
+    manifest, findings = workflow.verify(open_session(), ref, keys_of(verify=key))
     failed = [finding for finding in findings if finding.status == "failed"]
     error = (
         Refused("verify-failed", "; ".join(one.message for one in failed) + ".", failed[0].remedy) if failed else None
@@ -138,70 +147,15 @@ def verify(ref: Ref, json: Json = False) -> Reply:
 def push(
     ref: Ref,
     repository: Annotated[str, Argument(metavar="REPOSITORY", help="With its registry's host, and no tag.")],
+    sign: Sign = None,
+    vouch: Vouch = False,
+    log: Log = None,
     json: Json = False,
 ) -> Reply:
     """Send image, manifest and evidence to a registry, under a permanent tag."""
     from envbuild.workflows import push as workflow
 
-    pushed = workflow.push(open_session(), ref, repository)
+    pushed = workflow.push(open_session(), ref, repository, keys_of(sign, vouch=vouch, log=log))
     data = {"manifest": pushed.manifest.id, "ref": str(pushed.ref), "pinned": str(pushed.pinned)}
-    return Reply(data, [f"ref:    {pushed.ref}\npinned: {pushed.pinned}"])
-
-
-@app.command(
-    epilog=example(
-        "envbuild export train:prod -o train.envbuild", "envbuild export --inputs envbuild.yaml -o inputs.envbuild"
-    )
-)
-def export(
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write.")],
-    ref: Annotated[
-        str | None, Argument(metavar="[REF]", help="For a channel, its history and rollback target too.")
-    ] = None,
-    evidence_only: Annotated[bool, Option("--evidence-only", help="Results, and no image.")] = False,
-    inputs: Annotated[Path | None, Option(metavar="MATRIX", help="Add what an offline rebuild needs.")] = None,
-    form: Annotated[str, Option("--format", metavar="NAME", help="oci, or sif for Apptainer.")] = "oci",
-    json: Json = False,
-) -> Reply:
-    """Write one checksummed OCI archive for a host with no network, or a SIF."""
-    from envbuild.workflows import export as workflow
-    from envbuild.workflows.export_sif import export_sif
-
-    if form not in ("oci", "sif"):
-        raise BadInput("usage", f"There is no format '{form}'.", "Use one of: oci, sif.")
-    if form == "sif":
-        if not ref or inputs or evidence_only:
-            hint = "Give a REF, and neither --inputs nor --evidence-only."
-            raise BadInput("usage", "A SIF holds one image and nothing else.", hint)
-        manifest, size = export_sif(open_session(), ref, output), output.stat().st_size
-        data = {"file": str(output), "size": size, "manifests": [manifest.id]}
-        return Reply(data, [f"Wrote {output} ({views.size(size)}): {manifest.label}."])
-    if not ref and not inputs:
-        raise BadInput("usage", "There is nothing to export.", "Give a REF, --inputs MATRIX, or both.")
-    bundle = workflow.export(open_session(), ref, output, evidence_only=evidence_only, inputs=inputs)
-    ids, size = [manifest["id"] for manifest in bundle.manifests], output.stat().st_size
-    contents = f"{len(ids)} manifests, {len(bundle.copies)} images, {len(bundle.evidence)} evidence records"
-    return Reply(
-        {"file": str(output), "size": size, "manifests": ids}, [f"Wrote {output} ({views.size(size)}): {contents}."]
-    )
-
-
-@app.command("import", epilog=example("envbuild import train.envbuild"))
-def import_file(file: Annotated[Path, Argument(metavar="FILE", help="An export.")], json: Json = False) -> Reply:
-    """Merge an export into this host's records and engine."""
-    from envbuild.workflows import import_, records
-
-    session = open_session()
-    imported = import_.import_bundle(session, file)
-    bundle = imported.bundle
-    first = [record_reply(record) for record in records.describe(session, imported.manifests[:1])]
-    lines = [f"Imported {manifest.label}." for manifest in imported.manifests[:1]]
-    held = f"{len(bundle.copies)} images, {len(bundle.inputs)} locked files and {len(bundle.evidence)} evidence records"
-    lines.append(f"It held {held}.")
-    if bundle.channel and not imported.error:
-        lines.append(f"{bundle.channel} has its history here.")
-    data = dict(first[0].data if first else {}) | {
-        "manifests": [one.id for one in imported.manifests],
-        "channel": bundle.channel,
-    }
-    return Reply(data, ["\n".join(lines)], imported.error)
+    signed = "\nThe image, its SBOM and this home's evidence are signed." if sign else ""
+    return Reply(data | {"signed": bool(sign)}, [f"ref:    {pushed.ref}\npinned: {pushed.pinned}{signed}"])

@@ -45,8 +45,19 @@ _FORMAT_3 = (
     # Has a row if this file was begun beside a store that was already in use.
     "CREATE TABLE losses (since TEXT NOT NULL)",
 )
+_FORMAT_4 = (
+    "CREATE TABLE signatures (id TEXT PRIMARY KEY, kind TEXT NOT NULL, subject TEXT NOT NULL, json TEXT NOT NULL)",
+    "CREATE INDEX signatures_by_subject ON signatures (subject)",
+    # The records that were made elsewhere, which --sign must not take for this home's word.
+    "CREATE TABLE received (id TEXT PRIMARY KEY)",
+    # Earlier formats did not note that. What has to do with a registry or an import may have come from there.
+    "INSERT INTO received SELECT id FROM evidence"
+    " WHERE manifest IN (SELECT manifest FROM origins UNION SELECT manifest FROM holds)",
+    "INSERT OR IGNORE INTO received SELECT record_id(json) FROM releases"
+    " WHERE manifest IN (SELECT manifest FROM holds)",
+)
 # Each takes a file of the format before it to its own.
-_MIGRATIONS = (_FORMAT_1, _FORMAT_2, _FORMAT_3)
+_MIGRATIONS = (_FORMAT_1, _FORMAT_2, _FORMAT_3, _FORMAT_4)
 _FORMAT = len(_MIGRATIONS)
 
 

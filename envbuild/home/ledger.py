@@ -1,4 +1,4 @@
-"""Manifests, evidence and releases in this home. None of them is ever removed."""
+"""Manifests, evidence, releases and signatures in this home. None of them is ever removed."""
 
 import json
 import time
@@ -14,6 +14,7 @@ from envbuild.model.history import History, damaged_history
 from envbuild.model.lock import LockedBase, LockedCell
 from envbuild.model.manifest import Manifest, parse_manifest
 from envbuild.model.release import Release
+from envbuild.model.signature import KINDS_OF_MANIFEST, Kind, Signature
 
 
 class Intent(Document):
@@ -96,7 +97,52 @@ class Ledger:
         statement = "SELECT manifest FROM latest WHERE name = coalesce(?, name) AND cell = coalesce(?, cell)"
         return self.db.column(statement, name, cell)
 
+    def add_received_manifest(self, manifest: Manifest) -> None:
+        with self.db.transaction():
+            if not self.db.query("SELECT 1 FROM manifests WHERE id = ?", manifest.id):
+                self.note_received([manifest.id])
+            self.add_manifest(manifest)
+
+    def is_made_here(self, manifest: Manifest) -> bool:
+        """It was rendered here, or else has never been in a registry, in an import, or under a channel's tag."""
+        if self.db.query("SELECT 1 FROM builds WHERE manifest = ?", manifest.id):
+            return True
+        is_held = self.db.query("SELECT 1 FROM holds WHERE manifest = ?", manifest.id)
+        return not (is_held or self.origins(manifest.id) or self.is_received(manifest))
+
+    def add_received_evidence(self, records: Collection[Evidence]) -> None:
+        """Of checks that another home ran."""
+        with self.db.transaction():
+            new = [one.id for one in records if not self.db.query("SELECT 1 FROM evidence WHERE id = ?", one.id)]
+            self.note_received(new)
+            self.add_evidence(records)
+
+    def note_received(self, record_ids: Iterable[str]) -> None:
+        with self.db.transaction():
+            for one in record_ids:
+                self.db.query("INSERT OR IGNORE INTO received VALUES (?)", one)
+
+    def is_received(self, record: Manifest | Evidence | Release) -> bool:
+        return bool(self.db.query("SELECT 1 FROM received WHERE id = ?", record.id))
+
+    def add_signatures(self, signatures: Iterable[Signature]) -> None:
+        """They are verified when they are used."""
+        with self.db.transaction():
+            for signature in signatures:
+                if claim := signature.claim:
+                    row = (signature.id, claim.kind, claim.subject, json.dumps(signature.compact()))
+                    self.db.query("INSERT OR REPLACE INTO signatures VALUES (?, ?, ?, ?)", *row)
+
+    def signatures(self, kind: Kind, subject: str) -> list[Signature]:
+        texts = self.db.column("SELECT json FROM signatures WHERE subject = ? AND kind = ?", subject, kind)
+        stored = (parse_stored(Signature, text, self._origin) for text in texts)
+        return [signature for signature in stored if signature.is_filed_as(kind, subject)]
+
+    def signatures_of_manifest(self, manifest_id: str) -> list[Signature]:
+        return [signature for kind in KINDS_OF_MANIFEST for signature in self.signatures(kind, manifest_id)]
+
     def add_evidence(self, records: Iterable[Evidence]) -> None:
+        """Of checks that this home ran."""
         with self.db.transaction():
             for record in records:
                 row = (record.id, record.manifest, record.time, json.dumps(record.compact()))

@@ -67,7 +67,7 @@ class RegistryPlace:
         descriptors = in_parallel(lambda part: self._send(image, part, blobs), image.parts, _UPLOADS_AT_ONCE)
         sent = dict(zip(image.parts, descriptors, strict=True))
         if sent != self._listed:
-            manifest = _manifest(image, sent)
+            manifest = registry_manifest(image, sent)
             self.repository.put_permanent(self.tag, manifest)
             self.spool.store.remember(self._memo, manifest.digest)
             return
@@ -94,7 +94,7 @@ class RegistryPlace:
         return blob.descriptor
 
 
-def _manifest(image: Image, descriptors: Mapping[str, Descriptor]) -> RemoteImage:
+def registry_manifest(image: Image, descriptors: Mapping[str, Descriptor]) -> RemoteImage:
     """Docker's own form, which every registry takes, unless a layer that was already there needs OCI's."""
     is_all_gzip = all(descriptors[layer].compression == "gzip" for layer in image.layers)
     media_type = DOCKER_MANIFEST if is_all_gzip else OCI_MANIFEST

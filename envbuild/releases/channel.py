@@ -1,7 +1,7 @@
 """What a channel on an engine and one in a registry share. The tag is the truth: a release counts once it has moved."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from envbuild.errors import EnvbuildError, Interrupted, Refused, Unavailable
@@ -72,9 +72,13 @@ class Channel(ABC):
                 if tagged != manifest.content.id:
                     raise self._not_moved(error) from None
 
-    @abstractmethod
     def move(self, manifest: Manifest, release: Release) -> None:
         """Returns if the tag moved. An error says whether it did."""
+        self.move_through(manifest, [release])
+
+    @abstractmethod
+    def move_through(self, manifest: Manifest, releases: Sequence[Release]) -> None:
+        """The same for several releases at once. `manifest` is that of the last."""
 
     @abstractmethod
     def _make_ready(self, *, dry_run: bool) -> None:

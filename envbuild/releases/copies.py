@@ -216,7 +216,7 @@ def fetch_manifest(session: Session, repository: Repository, manifest_id: str) -
 def fetch_evidence(session: Session, repository: Repository, manifest: Manifest) -> None:
     records, ledger = RemoteRecords(session, repository), session.ledger
     if new := records.evidence(manifest.id, ledger.evidence(manifest.id)):
-        ledger.add_evidence(new)
+        ledger.add_received_evidence(new)
     for name in records.removed_results(manifest.id):
         session.progress.warn(f"{name} was removed from the registry. That result may have been a failure.")
 

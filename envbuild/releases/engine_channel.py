@@ -46,11 +46,7 @@ class EngineChannel(Channel):
     def _point(self, manifest: Manifest) -> None:
         self.session.engine.tag(manifest.image, str(self))
 
-    def move(self, manifest: Manifest, release: Release) -> None:
-        self.move_through(manifest, [release])
-
     def move_through(self, manifest: Manifest, releases: Sequence[Release]) -> None:
-        """`manifest` is that of the last release."""
         session, live = self.session, self.history().live
         intent = Intent(
             channel=str(self), engine=session.engine.endpoint, content=manifest.content.id, releases=list(releases)

@@ -24,18 +24,33 @@ from envbuild.progress import Advance
 _INDEX = "envbuild-export.json"
 _TRAILER = b"envbuild-export sha256:"
 _TRAILER_SIZE = len(_TRAILER) + 65
-FORMAT: Literal[2] = 2
+FORMAT: Literal[3] = 3
 MOST_BYTES = 1 << 40
 MOST_INDEX_BYTES = 16 << 20
 
 
+class ChannelHistory(Document):
+    # With no registry's host.
+    name: str
+    # Oldest first.
+    releases: list[Release]
+
+
 class Bundle(Document):
-    format: Literal[1, 2] = 1
-    # The first is the one that was asked for.
+    format: Literal[1, 2, 3] = 1
+    # Those that were asked for come first.
     manifests: list[dict[str, Any]] = []
+    asked: list[Sha256] = []
     evidence: list[Evidence] = []
+    channels: list[ChannelHistory] = []
+    # The one channel of formats 1 and 2.
     channel: str | None = None
     releases: list[Release] = []
+    # By manifest id: the blob that is its image's manifest in a registry, and the blobs that are signatures.
+    published: dict[Sha256, Sha256] = {}
+    signatures: dict[Sha256, list[Sha256]] = {}
+    # The manifests whose layers the site is taken to have, and the file lacks.
+    without: list[Sha256] = []
     copies: list[Copy] = []
     # Hash to size, in the file's order.
     blobs: dict[Sha256, int] = {}
@@ -50,6 +65,12 @@ def _from_format_1(bundle: Bundle) -> Bundle:
     parts |= {copy.content: copy.config for copy in bundle.copies}
     inputs = sorted(bundle.blobs.keys() - parts.values())
     return bundle.model_copy(update={"parts": parts, "inputs": inputs})
+
+
+def _from_format_2(bundle: Bundle) -> Bundle:
+    channels = [ChannelHistory(name=bundle.channel, releases=bundle.releases)] if bundle.channel else []
+    asked = [str(manifest.get("id")) for manifest in bundle.manifests[:1]]
+    return bundle.model_copy(update={"channels": channels, "asked": asked})
 
 
 def write_export(path: Path, bundle: Bundle, layout: Layout, advance: Advance) -> None:
@@ -118,7 +139,9 @@ class ExportFile:
                 self._skip(stream, name)
             if stream.tell() + -stream.tell() % tarfile.BLOCKSIZE + len(tarstream.END) + _TRAILER_SIZE != self.size:
                 raise self.refusal("it holds more or less than its index lists")
-        return _from_format_1(bundle) if bundle.format == 1 else bundle, places
+        for upgrade in (_from_format_1, _from_format_2)[bundle.format - 1 :]:
+            bundle = upgrade(bundle)
+        return bundle, places
 
     def _skip(self, stream: IO[bytes], name: str, size: int | None = None) -> int:
         """Goes past the next member, which must be this one. Returns where its content begins."""
@@ -169,6 +192,11 @@ class ExportFile:
         start, size = self._places[sha256], self.bundle.blobs[sha256]
         compression = compression_of(b"".join(self._bytes(start, min(size, 4))))
         return Blob(Descriptor(sha256, size, compression), partial(self._bytes, start, size))
+
+    def small_blob(self, sha256: str) -> bytes:
+        if not 0 <= self.bundle.blobs.get(sha256, -1) <= MOST_INDEX_BYTES:
+            raise self.refusal("it lacks a record that it lists")
+        return b"".join(self.blob(sha256).open())
 
     def place(self) -> ArchivePlace:
         held = {part: sha256 for part, sha256 in self.bundle.parts.items() if sha256 in self.bundle.blobs}

@@ -62,6 +62,11 @@ class RecordTags:
         digests = self._located(name) or self._digests_now(name)
         return self._text(digests[0]) if digests else None
 
+    def find_all(self, name: str) -> list[str]:
+        """Like `find`, with the texts of all the writers that are known to have taken the name."""
+        digests = self._located(name) or self._digests_now(name)
+        return [text for digest in digests if (text := self._text(digest))]
+
     def read(self, name: str) -> str:
         text = self.find(name)
         if text is None:

@@ -1,7 +1,7 @@
 """A channel that is a tag in a registry, with its images and history beside it."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -17,6 +17,7 @@ from envbuild.releases import copies
 from envbuild.releases.channel import Channel
 from envbuild.releases.registry_history import BLOCKED, ChannelState, RemoteHistory
 from envbuild.releases.registry_records import RemoteRecords, record_tags
+from envbuild.releases.signing.registry_signatures import at_named_origin, signatures_in
 from envbuild.session import Session
 
 # A writer that has claimed a release moves the tag within this many seconds, or is taken for dead.
@@ -123,10 +124,12 @@ class RegistryChannel(Channel):
         return str(copies.pinned_name(self.repository, image) if image else self.name)
 
     def ensure_restorable(self, manifest: Manifest, *, keep: bool) -> None:
-        self._pushed[manifest.id] = copies.push_image(self.session, manifest, self.repository)
+        brought = at_named_origin(self.session, manifest.id, self.name) if keep else []
+        image = self._pushed[manifest.id] = copies.push_image(self.session, manifest, self.repository)
         # Evidence belongs with a promotion. Nothing about it may stop a rollback.
         evidence = self.session.ledger.evidence(manifest.id) if keep else []
         copies.push_records(self.session, manifest, self.repository, evidence)
+        signatures_in(self.session, self.repository).publish(image.digest, brought)
         if keep and self._is_on_this_engine(manifest):
             copies.keep_copy(self.session, manifest)
 
@@ -148,7 +151,8 @@ class RegistryChannel(Channel):
     def _repair(self, manifest: Manifest) -> None:
         before = self.state
         self._remote.settle(before)
-        if before.is_tagged:
+        # The same content in other bytes is not what was signed and pinned.
+        if before.is_tagged and self.repository.get(self._tag) == self._pushed[manifest.id]:
             return
         self._point(manifest, before.turn)
         if self._was_overtaken(before.turn) and self._make_way(manifest, before, before.turn).live != before.live:
@@ -161,8 +165,14 @@ class RegistryChannel(Channel):
 
         self.repository.put(self._tag, self._pushed[manifest.id], require_no_later_turn)
 
-    def move(self, manifest: Manifest, release: Release) -> None:
-        before = self.state
+    def mend(self, releases: Sequence[Release]) -> None:
+        for release in releases:
+            self._remote.record(release)
+
+    def move_through(self, manifest: Manifest, releases: Sequence[Release]) -> None:
+        """The tag moves once, and never names the images between."""
+        before, (*between, release) = self.state, releases
+        tasks.in_parallel(self._remote.stage, between, _READS_AT_ONCE)
         with self._moving():
             try:
                 self._take_turn(before.turn + 1, release, before)
@@ -174,7 +184,7 @@ class RegistryChannel(Channel):
                 self._look_again(manifest, release, before, error)
             else:
                 self._move_tag(manifest, release, before)
-            self._record(release)
+            self._record(release, between)
 
     def _move_tag(self, manifest: Manifest, release: Release, before: ChannelState) -> None:
         turn = before.turn + 1
@@ -228,14 +238,17 @@ class RegistryChannel(Channel):
 
     def _withdraw(self, release: Release) -> None:
         """Only so that the next writer need not wait for this one."""
+        # An import that is repeated claims the very same release, which must then still be able to count.
+        if self.session.ledger.is_received(release):
+            return
         self.repository.be_brief()
         with suppress(Refused, Unavailable):
             self._remote.withdraw(release)
 
-    def _record(self, release: Release) -> None:
+    def _record(self, release: Release, between: Sequence[Release]) -> None:
         # This is for `gc`, which keeps the second copies of what this home has released.
         note_in_home = partial(self.session.ledger.add_releases, str(self), [release])
-        for write in (partial(self._remote.record, release), note_in_home):
+        for write in (partial(self._remote.record, release), partial(self.mend, between), note_in_home):
             try:
                 write()
             except (Refused, Unavailable) as error:

@@ -121,8 +121,7 @@ class RemoteHistory:
         if confirmed:
             return confirmed.release
 
-        # Each writer saw the release before its own live.
-        before = self.history(claims[0].release).release(claims[0].release.number - 1)
+        before = self._live_before(claims[0].release)
         if is_tagged(before):
             return before
         for claim in claims:
@@ -133,12 +132,21 @@ class RemoteHistory:
         unturned = [claim.release for claim in standing if claim.turn is None]
         return unturned[0] if len(unturned) == 1 else before
 
+    def _live_before(self, claimed: Release) -> Release | None:
+        """What its writer saw live: the release before it, unless an import has only staged that one."""
+        history = self.history(claimed)
+        before = history.release(claimed.number - 1)
+        while before and not self._tags.exists(self._name_of(before)):
+            before = history.release(before.number - 1)
+        return before
+
     def _newest_claims(self, last_turn: int) -> list[Claim]:
         claims: list[Claim] = []
         turns = (list(self._claims_of(turn)) for turn in range(last_turn, 0, -1))
         # The turn before the last may be that of a slow writer, which was taken for dead.
         for of_turn in itertools.islice(filter(None, turns), 2):
-            claims += of_turn
+            # An import that was cut short has claimed a higher number than the next writer does.
+            claims += [one for one in of_turn if not (claims and _is_given_up(one, claims[0]))]
             if any(claim.is_recorded for claim in of_turn):
                 break
 
@@ -208,6 +216,13 @@ class RemoteHistory:
         """False if another writer tried the same turn."""
         return self.turns.take(turn, _text(release))
 
+    def stage(self, release: Release) -> None:
+        """A later release can then be followed back through this one, which does not count by itself."""
+        name = self._name_of(release)
+        if not self._tags.has_locator(name):
+            self._tags.add_locator(name, self._tags.upload(_text(release)))
+        self._loaded[name] = release
+
     def record(self, release: Release) -> None:
         if not self._tags.is_known(self._name_of(release)):
             self._tags.write(self._name_of(release), self._tags.upload(_text(release)))
@@ -224,6 +239,10 @@ class RemoteHistory:
         for claim in state.void_claims:
             if claim.is_recorded:
                 self.withdraw(claim.release)
+
+
+def _is_given_up(claim: Claim, later: Claim) -> bool:
+    return not claim.is_recorded and claim.release.number > later.release.number
 
 
 def _text(release: Release) -> str:

@@ -1,65 +1,181 @@
-"""export: one file for a host with no network."""
+"""export: one file for a site with no network."""
 
-import itertools
+import json
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from envbuild import files
+from envbuild.errors import Refused, Unavailable
 from envbuild.model.image import Image
-from envbuild.places.archive import ArchivePlace
+from envbuild.model.manifest import Manifest
 from envbuild.places.blobs import Blob, Descriptor
+from envbuild.places.oci_layout import Layout
 from envbuild.places.place import copy
+from envbuild.places.registry_errors import Blocked
+from envbuild.places.repository import RemoteImage, Repository
 from envbuild.places.store import Copy
-from envbuild.releases import copies
-from envbuild.releases.export_file import FORMAT, Bundle, write_export
+from envbuild.releases import copies, exact_image
+from envbuild.releases.exact_image import ExactImage
+from envbuild.releases.export_file import FORMAT, Bundle, ChannelHistory, write_export
 from envbuild.session import Session
+from envbuild.workflows.export_selection import Selection, name_at_site, select
+from envbuild.workflows.export_signatures import signatures_to_carry
 from envbuild.workflows.locking import LockOptions, lock
 from envbuild.workflows.outcome import overall_error
-from envbuild.workflows.refs import channel_of, resolve
+from envbuild.workflows.refs import in_registry, look_up
 
 
-def export(session: Session, ref: str | None, path: Path, *, evidence_only: bool, inputs: Path | None) -> Bundle:
+def export(
+    session: Session,
+    ref: str | Sequence[str] | None,
+    path: Path,
+    *,
+    evidence_only: bool,
+    inputs: Path | None,
+    without: Sequence[str] = (),
+    keep: int | None = None,
+) -> Bundle:
+    """`keep` limits how many rollback targets of a channel have their image carried."""
+    refs = [ref] if isinstance(ref, str) else list(ref or ())
     with session.using_store():
-        asked = [resolve(session, ref)] if ref else []
-        channel = channel_of(session, ref) if ref and "~" not in ref and not evidence_only else None
-        releases = list(channel.whole_history().newest_first())[::-1] if channel else []
-        manifests = {manifest.id: manifest for manifest in asked}
-        carried = [] if evidence_only else asked
-        if channel:
-            manifests |= {release.manifest: channel.manifest(release.manifest) for release in releases}
-            for manifest in manifests.values():
-                channel.fetch_evidence(manifest)
-            live_and_target = itertools.islice(channel.history().lineage(), 2)
-            carried = [manifests[release.manifest] for release in live_and_target]
-        for manifest in carried:
-            copies.keep_copy(session, manifest)
+        at_site = {one: look_up(session, one) for one in without}
+        selection = select(session, refs, list(at_site.values()), evidence_only=evidence_only, keep=keep)
+        registries = _Registries(session, selection.repositories)
+        images = _images(session, selection, registries)
+        left_out = {blob for one, manifest in at_site.items() for blob in registries.layer_blobs(one, manifest)}
         bases, locked_files = _inputs(session, inputs) if inputs else ({}, [])
 
-        images = {image.id: image for image in (*(manifest.content for manifest in carried), *bases.values())}
-        archive = ArchivePlace()
-        for image in images.values():
-            copy(image, [session.images], archive)
-        # Other tools take an archive of several images only with a name, so they are shown what was asked for.
-        layout = archive.layout({manifest.image: manifest.content for manifest in carried[:1]} or bases)
+        packer = _Packer(left_out)
+        for manifest_id, image in images.items():
+            manifest = selection.manifests[manifest_id]
+            packer.add_image(manifest.content, image.blobs, manifest.image if manifest_id in selection.asked else None)
+        for tag, base in bases.items():
+            # Other tools take an archive of several images only with a name, so they are shown what was asked for.
+            packer.add_image(base, session.images.read(base, base.parts), None if images else tag)
         for sha256 in locked_files:
-            layout.add(_stored_file(session, sha256))
+            packer.layout.add(_stored_file(session, sha256))
+        signatures = signatures_to_carry(session, selection, registries.of, images)
 
-        parts = {part: blob.descriptor.sha256 for part, blob in archive.parts.items()}
         bundle = Bundle(
             format=FORMAT,
-            manifests=[manifest.stored() for manifest in manifests.values()],
-            evidence=[record for manifest_id in manifests for record in session.ledger.evidence(manifest_id)],
-            # Where the registry is out of reach, the channel lives on the engine.
-            channel=channel and f"{channel.name.path}:{channel.name.tag}",
-            releases=releases,
-            copies=[Copy(content=one.id, config=parts[one.id], layers=one.layers) for one in images.values()],
-            blobs={sha256: blob.descriptor.size for sha256, blob in layout.blobs.items()},
-            parts=parts,
+            manifests=[manifest.stored() for manifest in selection.manifests.values()],
+            asked=selection.asked,
+            evidence=[record for manifest_id in selection.manifests for record in session.ledger.evidence(manifest_id)],
+            channels=[
+                ChannelHistory(name=name_at_site(channel), releases=releases)
+                for channel, releases in selection.histories.items()
+            ],
+            published={manifest_id: packer.add(image.remote.raw) for manifest_id, image in images.items()},
+            signatures={
+                manifest_id: [packer.add(json.dumps(one.compact()).encode()) for one in of_manifest]
+                for manifest_id, of_manifest in signatures.items()
+            },
+            without=[manifest.id for manifest in at_site.values()],
+            copies=list(packer.copies.values()),
+            parts=packer.parts,
             inputs=locked_files,
+            blobs={sha256: blob.descriptor.size for sha256, blob in packer.layout.blobs.items()},
         )
         with session.progress.task(f"writing {path}", sum(bundle.blobs.values())) as advance:
-            write_export(path, bundle, layout, advance)
+            write_export(path, bundle, packer.layout, advance)
     return bundle
+
+
+class _Registries:
+    """An image is carried in the bytes that its registry has, so that signatures and pins hold at the site."""
+
+    def __init__(self, session: Session, named: Mapping[str, Repository]) -> None:
+        self._session, self._named = session, named
+
+    def of(self, manifest: Manifest) -> Repository | None:
+        """One that no REF has named may be down, and then costs a warning."""
+        if manifest.id in self._named:
+            return self._named[manifest.id]
+        origin = copies.origin(self._session, manifest)
+        if origin and self._session.once.do(("answers", origin.name), partial(self._answers, origin)):
+            return origin
+        return None
+
+    def _answers(self, repository: Repository) -> bool:
+        probe = Repository(repository.name, self._session.progress)
+        probe.be_brief()
+        try:
+            probe.has_tag("envbuild-ping")
+        except Unavailable as error:
+            what = f"The export may lack the digests and the signatures that {repository.name} has."
+            self._session.progress.warn(f"{what} {error.message}")
+            return False
+        return True
+
+    def _published(self, manifest: Manifest, repository: Repository | None) -> RemoteImage | None:
+        if not repository:
+            return None
+        try:
+            image, trouble = copies.published(repository, manifest)
+        except Blocked as error:
+            image, trouble = None, f"{manifest.label} cannot be pulled: {error.message.rstrip('.')}"
+        if not image:
+            self._session.progress.warn(f"{trouble}. A copy from elsewhere may have another digest.")
+        return image
+
+    def image(self, manifest: Manifest) -> ExactImage:
+        if manifest.id not in self._named:
+            copies.keep_copy(self._session, manifest)
+        repository = self.of(manifest)
+        if repository and (remote := self._published(manifest, repository)):
+            return exact_image.from_registry(self._session, manifest, repository, remote)
+        return exact_image.from_store(self._session, manifest)
+
+    def layer_blobs(self, ref: str, manifest: Manifest) -> set[str]:
+        """The hashes of the layers as an earlier export has carried them."""
+        name = in_registry(ref, manifest)
+        remote = self._published(manifest, self._session.repository(name) if name else self.of(manifest))
+        if remote:
+            return {descriptor.sha256 for _, descriptor in exact_image.listed_layers(remote, manifest.content)}
+        # The image itself may be long gone. A layer that the store lacks is in no image that is exported from it.
+        stored = map(self._session.images.descriptor, manifest.layers)
+        return {descriptor.sha256 for descriptor in stored if descriptor}
+
+
+def _images(session: Session, selection: Selection, registries: _Registries) -> dict[str, ExactImage]:
+    images = {}
+    for manifest_id, manifest in selection.manifests.items():
+        if manifest_id in selection.required:
+            images[manifest_id] = registries.image(manifest)
+        elif manifest_id in selection.wanted:
+            try:
+                images[manifest_id] = registries.image(manifest)
+            except (Refused, Unavailable) as error:
+                if error.code != "missing-image":
+                    raise
+                session.progress.warn(f"The site will not be able to roll back to {manifest.label}. {error.message}")
+    return images
+
+
+class _Packer:
+    """Holds each blob once, and none that is left out."""
+
+    def __init__(self, left_out: set[str]) -> None:
+        self._left_out = left_out
+        self.layout = Layout()
+        self.parts: dict[str, str] = {}
+        self.copies: dict[str, Copy] = {}
+
+    def add(self, data: bytes) -> str:
+        blob = Blob.of(data)
+        self.layout.add(blob)
+        return blob.descriptor.sha256
+
+    def add_image(self, image: Image, blobs: Mapping[str, Blob], name: str | None) -> None:
+        """With a name, other tools see it too."""
+        carried = {part: blob for part, blob in blobs.items() if blob.descriptor.sha256 not in self._left_out}
+        for part, blob in carried.items():
+            self.layout.add(blob)
+            self.parts[part] = blob.descriptor.sha256
+        self.copies[image.id] = Copy(content=image.id, config=self.parts[image.id], layers=image.layers)
+        if name and len(carried) == len(blobs):
+            self.layout.list_image(image, {part: blob.descriptor for part, blob in blobs.items()}, name)
 
 
 def _stored_file(session: Session, sha256: str) -> Blob:

@@ -10,12 +10,14 @@ from envbuild.model.difference import Change, Drivers, compare
 from envbuild.model.history import History
 from envbuild.model.manifest import Manifest
 from envbuild.model.release import Release
+from envbuild.model.trust import NO_KEYS, Keys
 from envbuild.releases import copies
 from envbuild.releases.channel import Channel
 from envbuild.releases.channels import open_channel
 from envbuild.session import Session
 from envbuild.workflows import hand_moves
 from envbuild.workflows.gating import Gate
+from envbuild.workflows.guard import Guard, guard_for
 from envbuild.workflows.refs import look_up, no_history, resolve
 
 
@@ -28,6 +30,7 @@ class Request:
     devices: str = "all"
     dry_run: bool = False
     despite: Sequence[str] = ()
+    keys: Keys = NO_KEYS
 
 
 @dataclass(frozen=True)
@@ -66,43 +69,54 @@ def promote(session: Session, ref: str, channel_text: str, request: Request, *, 
         if trouble := manifest.content.why_unloadable:
             message = f"{manifest.label} may not be promoted, since it could never be restored: {trouble}."
             raise Refused("too-many-layers", message, "Build it again on a base with fewer layers.")
+        guard = guard_for(channel, request.keys, dry_run=request.dry_run)
+        guard.admit(ref, manifest)
         if live and live.manifest == manifest.id:
-            return _promote_again(channel, history, live, request, force=force)
+            return _promote_again(channel, history, live, request, guard, force=force)
 
         previous = channel.manifest(live.manifest) if live else None
-        despite = _pass_gate(session, manifest, previous, request, force=force)
+        despite = _pass_gate(session, manifest, previous, request, guard, force=force)
+        guard.publish(manifest)
         _make_restorable(channel, manifest, request, keep=True)
         tagged = channel.tagged_since(live)
         if live and (earlier := _gone_back_to(channel, history, tagged)):
-            undone = _record_rollback(channel, live, earlier, request)
             if earlier.manifest == manifest.id:
-                return undone
+                return _record_rollback(channel, live, earlier, request, guard)
+            # Whoever moved the tag made this choice, so it is not signed.
+            undone = _record_rollback(channel, live, earlier, request, Guard())
             live, previous = undone.release, undone.manifest
-        elif foreign := _keep_foreign(channel, tagged, [previous, manifest], request):
+        elif foreign := _keep_foreign(channel, tagged, [previous, manifest], request, guard):
             live, previous = hand_moves.adopt(channel, live, foreign), foreign
         release = rules.after(live, "promote", manifest.id, session.user, request.reason, forced=force, despite=despite)
-        return _move(channel, manifest, previous, release, request)
+        return _move(channel, manifest, previous, release, request, guard)
 
 
-def _promote_again(channel: Channel, history: History, live: Release, request: Request, *, force: bool) -> Moved:
+def _promote_again(
+    channel: Channel, history: History, live: Release, request: Request, guard: Guard, *, force: bool
+) -> Moved:
     """Puts the tag back on the live release, and makes no new one."""
     manifest = channel.manifest(live.manifest)
-    if hand_moves.is_foreign(channel.tagged_since(live), [manifest]):
+    guard.admit_again(live)
+    if hand_moves.is_foreign(channel.tagged_since(live), [manifest]) or guard.is_to_be_signed(live):
         # The tag may have been moved because of a failure. What the release was let off then, it is let off now.
         parent = history.parent_of(live)
         replaced = channel.manifest(parent.manifest) if parent else None
         as_then = replace(request, despite=[*request.despite, *live.despite])
         is_exempt = live.forced or live.action != "promote"
-        _pass_gate(channel.session, manifest, replaced, as_then, force=force or is_exempt)
+        _pass_gate(channel.session, manifest, replaced, as_then, guard, force=force or is_exempt)
+    guard.publish(manifest)
     _make_restorable(channel, manifest, request, keep=True)
-    foreign = _keep_foreign(channel, channel.tagged_since(live), [manifest], request)
+    foreign = _keep_foreign(channel, channel.tagged_since(live), [manifest], request, guard)
+    guard.sign_again(live)
     return _repair(channel, manifest, foreign or manifest, request)
 
 
 def _keep_foreign(
-    channel: Channel, tagged: str | None, known: Sequence[Manifest | None], request: Request
+    channel: Channel, tagged: str | None, known: Sequence[Manifest | None], request: Request, guard: Guard
 ) -> Manifest | None:
-    return hand_moves.keep(channel, dry_run=request.dry_run) if hand_moves.is_foreign(tagged, known) else None
+    if hand_moves.is_foreign(tagged, known) and guard.may_adopt():
+        return hand_moves.keep(channel, dry_run=request.dry_run)
+    return None
 
 
 def _gone_back_to(channel: Channel, history: History, tagged: str | None) -> Release | None:
@@ -113,19 +127,19 @@ def _gone_back_to(channel: Channel, history: History, tagged: str | None) -> Rel
     return earlier
 
 
-def _record_rollback(channel: Channel, live: Release, earlier: Release, request: Request) -> Moved:
+def _record_rollback(channel: Channel, live: Release, earlier: Release, request: Request, guard: Guard) -> Moved:
     manifest = channel.manifest(earlier.manifest)
     _make_restorable(channel, manifest, request, keep=False)
     release = rules.back_to(live, earlier, channel.session.user, hand_moves.REASON)
-    return _move(channel, manifest, channel.manifest(live.manifest), release, request)
+    return _move(channel, manifest, channel.manifest(live.manifest), release, request, guard)
 
 
 def _pass_gate(
-    session: Session, manifest: Manifest, live: Manifest | None, request: Request, *, force: bool
+    session: Session, manifest: Manifest, live: Manifest | None, request: Request, guard: Guard, *, force: bool
 ) -> list[str]:
     """Returns the hosts whose failures --despite has waived."""
     target = replace(_target(session, [manifest], request), despite=request.despite, replaces=live.id if live else None)
-    check = Gate(manifest, session.ledger.evidence(manifest.id), target)
+    check = Gate(manifest, session.ledger.evidence(manifest.id), target, guard.signed_evidence(manifest))
     for warning in check.warnings():
         session.progress.warn(warning)
     if check.failures() and not force:
@@ -158,13 +172,18 @@ def rollback(session: Session, channel_text: str, to: str | None, request: Reque
             raise Refused("no-rollback-target", message, f"`envbuild history {channel}` shows what --to can name.")
 
         manifest = channel.manifest(target.manifest)
+        guard = guard_for(channel, request.keys, dry_run=request.dry_run)
+        guard.admit_target(target)
+        guard.publish_target(manifest)
         _make_restorable(channel, manifest, request, keep=False)
         _warn_of_evidence(channel, manifest, previous, request)
-        if foreign := is_foreign and hand_moves.keep_if_possible(channel, dry_run=request.dry_run):
+        adopts = is_foreign and guard.may_adopt()
+        if foreign := adopts and hand_moves.keep_if_possible(channel, dry_run=request.dry_run):
             live, previous = hand_moves.adopt(channel, live, foreign), foreign
-        if live.manifest == manifest.id:
+        if live.manifest == manifest.id and not guard.is_to_be_signed(live):
             return _repair(channel, manifest, previous, request)
-        return _move(channel, manifest, previous, rules.back_to(live, target, session.user, request.reason), request)
+        release = rules.back_to(live, target, session.user, request.reason)
+        return _move(channel, manifest, previous, release, request, guard)
 
 
 def _warn_of_evidence(channel: Channel, manifest: Manifest, live: Manifest, request: Request) -> None:
@@ -229,10 +248,13 @@ def _repair(channel: Channel, manifest: Manifest, previous: Manifest | None, req
     return Moved(str(channel), manifest, previous, None)
 
 
-def _move(channel: Channel, manifest: Manifest, previous: Manifest | None, release: Release, request: Request) -> Moved:
+def _move(
+    channel: Channel, manifest: Manifest, previous: Manifest | None, release: Release, request: Request, guard: Guard
+) -> Moved:
     changes = difference(channel.session, previous, manifest) if previous else []
-    if not request.dry_run:
-        channel.move(manifest, release)
+    with guard.releasing(release):
+        if not request.dry_run:
+            channel.move(manifest, release)
     return Moved(str(channel), manifest, previous, release, changes)
 
 

@@ -15,6 +15,7 @@ from envbuild.matrix.load import LoadedMatrix, load_matrix
 from envbuild.model.document import now
 from envbuild.model.evidence import Evidence, Host
 from envbuild.model.manifest import Manifest
+from envbuild.model.trust import NO_KEYS, Keys
 from envbuild.places.blobs import Blob
 from envbuild.places.repository import Repository
 from envbuild.runners.kinds import kind_of
@@ -27,6 +28,7 @@ from envbuild.workflows.outcome import CellOutcome, checks_error, outcomes_for
 from envbuild.workflows.push import open_repository, push_manifest
 from envbuild.workflows.render_folder import RenderFolder
 from envbuild.workflows.render_images import RenderImages
+from envbuild.workflows.signer import Signer
 from envbuild.workflows.trials import TestOptions
 
 # A cell's build spends most of its time waiting: for the engine, or for a layer that another cell is writing.
@@ -42,10 +44,12 @@ class RenderOptions:
     push: str | None = None
     # Where the checks run. None: on the engine that builds.
     engine: str | None = None
+    keys: Keys = NO_KEYS
 
 
 def render(session: Session, path: Path, options: RenderOptions) -> tuple[LoadedMatrix, list[CellOutcome]]:
     repository = open_repository(session, options.push) if options.push is not None else None
+    signer = Signer(session, options.keys) if options.keys.sign else None
     matrix = load_matrix(path, options.lock.sources)
     outcomes = outcomes_for(matrix, options.lock.only)
     if not any(outcome.is_going for outcome in outcomes):
@@ -67,11 +71,11 @@ def render(session: Session, path: Path, options: RenderOptions) -> tuple[Loaded
         built = [outcome for outcome in outcomes if outcome.is_going]
         if repository and options.engine:
             # A cluster pulls the images that it checks.
-            locker.for_each(built, partial(_push, session, repository), _BUILDS_AT_ONCE)
+            locker.for_each(built, partial(_push, session, repository, signer), _BUILDS_AT_ONCE)
         locker.for_each(built, partial(_prove, locker, options))
         if repository:
             # Also after a failed check: other machines must see that evidence too.
-            locker.for_all(built, partial(_push, session, repository), _BUILDS_AT_ONCE)
+            locker.for_all(built, partial(_push, session, repository, signer), _BUILDS_AT_ONCE)
     return matrix, outcomes
 
 
@@ -156,7 +160,7 @@ def _send_ahead(repository: Repository | None, layer: Blob) -> None:
             repository.upload(layer)
 
 
-def _push(session: Session, repository: Repository, outcome: CellOutcome) -> None:
+def _push(session: Session, repository: Repository, signer: Signer | None, outcome: CellOutcome) -> None:
     assert outcome.manifest
-    pushed = push_manifest(session, outcome.manifest, repository)
+    pushed = push_manifest(session, outcome.manifest, repository, signer)
     outcome.ref, outcome.pinned = str(pushed.ref), str(pushed.pinned)

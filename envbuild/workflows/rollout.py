@@ -6,15 +6,19 @@ from envbuild.errors import BadInput
 from envbuild.model.manifest import Manifest
 from envbuild.model.names import ImageName
 from envbuild.model.release import Release
+from envbuild.model.trust import NO_KEYS, Keys
 from envbuild.releases.channels import open_channel
 from envbuild.releases.copies import pinned_in
+from envbuild.releases.signing.verifier import Verifier
 from envbuild.runners.kinds import kind_of
 from envbuild.runners.kubernetes.rollout import Rollout, Target
 from envbuild.runners.kubernetes.runner import KubernetesRunner
 from envbuild.runners.kubernetes.workloads import Workload
 from envbuild.runners.running import CHANNEL_KEY
 from envbuild.session import Session
+from envbuild.workflows.guard import require_signed_image
 from envbuild.workflows.refs import no_history
+from envbuild.workflows.signed_channel import SignedChannel
 from envbuild.workflows.status import require_registry
 
 
@@ -31,7 +35,9 @@ class RolledOut:
     jobs: list[Workload]
 
 
-def rollout(session: Session, channel_text: str, engine: str, *, dry_run: bool, timeout: float) -> RolledOut:
+def rollout(
+    session: Session, channel_text: str, engine: str, *, dry_run: bool, timeout: float, keys: Keys = NO_KEYS
+) -> RolledOut:
     channel = open_channel(session, channel_text)
     runner = session.runner_named(engine)
     if not isinstance(runner, KubernetesRunner):
@@ -44,6 +50,8 @@ def rollout(session: Session, channel_text: str, engine: str, *, dry_run: bool, 
     manifest = channel.manifest(live.manifest)
     # By the release's own tag: the channel's may have been moved by hand.
     image = pinned_in(session.repository(channel.name), manifest)
+    if keys:
+        _require_signed(SignedChannel(channel, Verifier(keys)), live, manifest, image)
 
     change = Rollout(runner.workloads, channel.name, image)
     plan = change.plan()
@@ -60,6 +68,13 @@ def rollout(session: Session, channel_text: str, engine: str, *, dry_run: bool, 
         with session.progress.task(f"waiting for the pods, for up to {timeout:g} s"):
             change.wait(targets, timeout)
     return RolledOut(str(channel), runner.workloads.address, live, manifest, image, targets, plan.jobs)
+
+
+def _require_signed(signed: SignedChannel, live: Release, manifest: Manifest, image: ImageName) -> None:
+    if not signed.history.has(live):
+        back = f"Otherwise `envbuild rollback {signed.channel} --sign KEY` goes back."
+        raise signed.refusal(live, f"{signed.how_to_start} {back}")
+    require_signed_image(signed.verifier, signed.channel.session.repository(image), manifest, image.digest or "")
 
 
 def _apply(session: Session, change: Rollout, target: Target) -> None:

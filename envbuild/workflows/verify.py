@@ -6,6 +6,7 @@ from envbuild.errors import Refused, Unavailable
 from envbuild.model.finding import Finding
 from envbuild.model.manifest import Manifest
 from envbuild.model.names import ImageName
+from envbuild.model.trust import NO_KEYS, Keys
 from envbuild.places.registry_errors import Blocked
 from envbuild.places.repository import Repository
 from envbuild.releases import copies
@@ -13,14 +14,17 @@ from envbuild.releases.channel import Channel
 from envbuild.releases.registry_records import RemoteRecords
 from envbuild.session import Session
 from envbuild.workflows.refs import channel_of, in_registry, look_up
+from envbuild.workflows.verify_signatures import signature_findings
 
 
-def verify(session: Session, ref: str) -> tuple[Manifest, list[Finding]]:
+def verify(session: Session, ref: str, keys: Keys = NO_KEYS) -> tuple[Manifest, list[Finding]]:
     """It changes nothing."""
     with session.using_store():
         manifest = look_up(session, ref)
         channel = channel_of(session, ref) if "~" not in ref else None
         findings = list(_places(session, manifest, in_registry(ref, manifest)))
+        if keys:
+            findings += signature_findings(session, ref, manifest, keys)
         return manifest, [*(_channel(channel, manifest) if channel else ()), *findings]
 
 

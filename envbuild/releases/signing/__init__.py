@@ -1,0 +1,1 @@
+"""Signatures: the cosign program, where they are kept, and what they prove."""
