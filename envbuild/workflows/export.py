@@ -120,12 +120,18 @@ class _Registries:
         return image
 
     def image(self, manifest: Manifest) -> ExactImage:
-        if manifest.id not in self._named:
-            copies.keep_copy(self._session, manifest)
+        stored = None if manifest.id in self._named else exact_image.from_store(self._session, manifest)
         repository = self.of(manifest)
-        if repository and (remote := self._published(manifest, repository)):
-            return exact_image.from_registry(self._session, manifest, repository, remote)
-        return exact_image.from_store(self._session, manifest)
+        remote = self._published(manifest, repository)
+        if not (repository and remote):
+            return stored or exact_image.from_store(self._session, manifest)
+        # A channel on an engine is signed for the store's bytes.
+        if stored and self._is_signed_here(manifest, stored.remote) and not self._is_signed_here(manifest, remote):
+            return stored
+        return exact_image.from_registry(self._session, manifest, repository, remote)
+
+    def _is_signed_here(self, manifest: Manifest, image: RemoteImage) -> bool:
+        return any(one.is_about(image.digest) for one in self._session.ledger.signatures("image", manifest.id))
 
     def layer_blobs(self, ref: str, manifest: Manifest) -> set[str]:
         """The hashes of the layers as an earlier export has carried them."""

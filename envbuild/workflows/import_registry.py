@@ -82,9 +82,8 @@ def _push(
         return None
     digest = images.send(manifest)
     copies.push_records(session, manifest, repository, evidence)
-    remote.publish(digest, signatures)
-    if images.is_as_exported(manifest):
-        remote.attach(digest, [signature for signature in signatures if not signature.claim])
+    foreign = [signature for signature in signatures if not signature.claim]
+    remote.publish(digest, signatures, foreign if images.is_as_exported(manifest) else ())
     return Pushed(manifest, repository.name.tagged(manifest.tag), replace(repository.name, digest=digest))
 
 

@@ -12,6 +12,7 @@ from tests.rig.project import Project
 from tests.rig.pushed import PushedEnvironment
 from tests.rig.servers import Registry, certificate
 from tests.rig.shared_store import SharedStore
+from tests.rig.signing import cosign_in
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -144,3 +145,9 @@ def front(request, registry):
     """The registry as it is, and behind the stand-ins for Harbor and for Quay."""
     with FRONTS[request.param](registry) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def cosign(tmp_path_factory):
+    with cosign_in(tmp_path_factory.mktemp("cosign")) as installed:
+        yield installed

@@ -6,7 +6,9 @@ from functools import partial
 import pytest
 
 from tests.rig.engine import SMALL, wait_until
+from tests.rig.fronts import Front
 from tests.rig.kubernetes.cluster import named
+from tests.rig.signing import needs_cosign
 
 ON_CLUSTER = ("--engine", "kubernetes://")
 SERVE = ["python", "-c", "import app, time; print(app.VERSION, flush=True); time.sleep(3600)"]
@@ -190,3 +192,22 @@ def test_status_lists_an_engines_containers(project, engine):
     finally:
         engine.docker("rm", "-f", *started)
     assert "restart what" in project.error("rollout", project.channel, "--engine", engine.url, code=2)
+
+
+@needs_cosign
+def test_with_a_key_only_a_signed_release_reaches_the_pods(namespace, machine, team, cosign):
+    channel, (old, new) = f"{team.repository}:signed", (team.push(version) for version in ("21", "22"))
+    cosign.install(machine).env["ENVBUILD_VERIFY_KEY"] = str(cosign.key[1])
+    namespace.start(workload("CronJob", "nightly", old["pinned"], channel), pods=0)
+    before = namespace.specs()
+    team.builder("promote", new["ref"], channel, "--force", "--reason=with no key")
+    assert machine("rollout", channel, *ON_CLUSTER, code=1)["error"]["code"] == "unsigned-release"
+    assert namespace.specs() == before
+    machine("promote", channel, channel, *cosign.sign, "--vouch")
+    assert machine("rollout", channel, *ON_CLUSTER)["workloads"][0]["containers"][0]["new"] == new["pinned"]
+
+    repository = f"/v2/{team.repository.partition('/')[2]}/manifests"
+    with Front(team.registry) as front:
+        signature = front.ask("HEAD", f"{repository}/sha256-{new['pinned'][-64:]}.sig")
+        front.ask("DELETE", f"{repository}/{signature.headers['Docker-Content-Digest']}")
+    assert machine("rollout", channel, *ON_CLUSTER, code=1)["error"]["code"] == "unsigned-image"

@@ -8,6 +8,7 @@ from typing import Any
 from envbuild.model.image import Image
 from envbuild.model.signature import Signature
 from envbuild.places.blobs import OCI_MANIFEST, Blob
+from envbuild.places.registry_errors import Blocked
 from envbuild.places.repository import RemoteImage, Repository
 
 _CONFIG_TYPE = "application/vnd.oci.image.config.v1+json"
@@ -39,14 +40,18 @@ class CosignTag:
 
     def extend(self, signatures: Sequence[Signature]) -> None:
         """What is there stays. Another writer may extend it at this moment, so it is read back."""
+        layers = self._layers()
         for _ in range(_TRIES):
-            layers = self._layers()
             lacking = _not_among(layers, signatures)
             if not lacking:
                 return
             for signature in lacking:
                 self._repository.upload(_blob(signature))
             self._write([*layers, *map(_layer, lacking)])
+            try:
+                layers = self._layers()
+            except Blocked:
+                return
 
     def _write(self, layers: Sequence[Layer]) -> None:
         image = Image(platform="linux/amd64", layers=[one["digest"].rpartition(":")[2] for one in layers], config={})

@@ -67,7 +67,8 @@ class RegistrySignatures:
         return [signature for signature in signatures if signature.is_filed_as(kind, subject)]
 
     def _texts(self, name: str) -> list[str]:
-        with suppress(Blocked):
+        # An index has no configuration to hold a record.
+        with suppress(Blocked, KeyError):
             return self._tags.find_all(name)
         return []
 
@@ -105,10 +106,10 @@ class RegistrySignatures:
             tag.extend(signatures)
         except Blocked as error:
             error.message = f"cosign will not find what belongs in {self.repository.name}:{tag.name}. {error.message}"
-            error.hint = "Tags that begin with sha256- must not be immutable."
+            error.hint = "Tags that begin with sha256- have to be readable, and must not be immutable."
             raise
 
-    def publish(self, digest: str, signatures: Sequence[Signature]) -> None:
-        """`digest` is that of their image here."""
+    def publish(self, digest: str, signatures: Sequence[Signature], foreign: Sequence[Signature] = ()) -> None:
+        """`digest` is that of their image here. `foreign` are what other tools have attached to that digest."""
         self.add(signatures)
-        self.attach(digest, [signature for signature in signatures if signature.is_about(digest)])
+        self.attach(digest, [*(signature for signature in signatures if signature.is_about(digest)), *foreign])

@@ -27,7 +27,7 @@ class Team:
         self.builder = Project(folder / "builder", engine, "team")
         self.builder.env |= cluster.env
         self.builder.write("stack.yaml", yaml.safe_dump(STACK))
-        self.repository = f"{registry.host}/ml/team"
+        self.registry, self.repository = registry, f"{registry.host}/ml/team"
 
     def matrix(self, version="1", **keys):
         self.builder.wheel("app", version, files={"app.py": f"VERSION = {version!r}\n"})
