@@ -17,6 +17,7 @@ from tests.rig.homes import add_environment, add_result, session_in
 from tests.rig.project import ROOT
 
 MANIFEST = "a" * 64
+JUNK = ("", "[]", "null", '{"payload": 1}', '{"payload": "W10="}', "[" * 100_000, "\ud800")
 
 
 def record(time, **statuses):
@@ -66,9 +67,7 @@ def test_a_claim_is_read_from_the_bytes_that_are_verified():
 
 
 @pytest.mark.parametrize("media_type", [SIMPLE_SIGNING, ENVELOPE])
-@pytest.mark.parametrize(
-    "content", ["", "[]", "null", '{"payload": 1}', '{"payload": "W10="}', "[" * 100_000, "\ud800"]
-)
+@pytest.mark.parametrize("content", JUNK, ids=range(len(JUNK)))
 def test_what_is_malformed_claims_nothing(media_type, content):
     junk = Signature.model_construct(media_type=media_type, content=content, annotations={})
     assert (junk.claim, junk.opened()) == (None, (b"", ""))
