@@ -1,5 +1,6 @@
 """promote, rollback and history."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -213,6 +214,9 @@ def _is_published(channel: Channel, manifest: Manifest) -> bool:
 
 
 def _chosen(channel: Channel, history: History, ref: str) -> Release:
+    # An id from `history` names a manifest that a fresh machine has yet to fetch.
+    if re.fullmatch("[0-9a-f]+", ref) and not channel.session.ledger.manifests(ref):
+        channel.known_manifests({one.manifest for one in history.newest_first() if one.manifest.startswith(ref)})
     manifest = look_up(channel.session, ref)
     release = next((one for one in history.newest_first() if one.manifest == manifest.id), None)
     if not release:

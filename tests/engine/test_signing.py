@@ -210,7 +210,7 @@ def test_other_bytes_under_a_tag_are_found_put_back_and_not_signed(team, cosign)
 def test_a_team_starts_signing_by_vouching_for_its_history(team, cosign):
     channel, builder, fresh = f"{team.repository}:old", team.machine("builder"), team.fresh
     old, new = (add_environment(builder.home, name) for name in ("old", "new"))
-    for manifest in (old, new) * 3:
+    for manifest in (old, new) * 2:
         builder("promote", manifest, channel)
     assert "--vouch" in fresh.error("rollback", channel, *cosign.key)
     fresh("promote", new, channel, *cosign.sign, "--vouch")

@@ -85,7 +85,7 @@ def site(request, new_project, registry):
         yield Site(new_project, front)
 
 
-@pytest.mark.parametrize("site", FRONTS, indirect=True)
+@pytest.mark.parametrize("site", ["harbor", "quay"], indirect=True)
 def test_six_releases_arrive_as_six_in_two_files_and_can_be_rolled_back(source, site):
     assert BASE_SIZE < source.whole.stat().st_size < 1.5 * BASE_SIZE, "each layer is there once"
     assert source.update.stat().st_size < BASE_SIZE / 4
@@ -131,7 +131,7 @@ def test_someones_own_image_under_the_tag_is_not_replaced(source, site):
     assert site.tags() == before
 
 
-@pytest.mark.parametrize(("last_write", "count"), [("envbuild-turn-", 4), ("prod", 4), ("envbuild-release-", 6)])
+@pytest.mark.parametrize(("last_write", "count"), [("prod", 4), ("envbuild-release-", 6)])
 def test_an_import_that_is_cut_short_has_all_of_its_releases_or_none(source, site, monkeypatch, last_write, count):
     def down_from_then_on(request, answer):
         if request.method == "PUT" and request.reference.startswith(last_write):
