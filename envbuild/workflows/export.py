@@ -23,7 +23,7 @@ from envbuild.workflows.export_selection import Selection, name_at_site, select
 from envbuild.workflows.export_signatures import signatures_to_carry
 from envbuild.workflows.locking import LockOptions, lock
 from envbuild.workflows.outcome import overall_error
-from envbuild.workflows.refs import in_registry, look_up
+from envbuild.workflows.refs import in_registry
 
 
 def export(
@@ -39,8 +39,8 @@ def export(
     """`keep` limits how many rollback targets of a channel have their image carried."""
     refs = [ref] if isinstance(ref, str) else list(ref or ())
     with session.using_store():
-        at_site = {one: look_up(session, one) for one in without}
-        selection = select(session, refs, list(at_site.values()), evidence_only=evidence_only, keep=keep)
+        selection = select(session, refs, without, evidence_only=evidence_only, keep=keep)
+        at_site = selection.at_site
         registries = _Registries(session, selection.repositories)
         images = _images(session, selection, registries)
         left_out = {blob for one, manifest in at_site.items() for blob in registries.layer_blobs(one, manifest)}

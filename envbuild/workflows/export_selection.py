@@ -1,7 +1,7 @@
 """Which environments and histories go into an export, and of which the image goes too."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from envbuild.errors import BadInput
@@ -10,7 +10,7 @@ from envbuild.model.release import Release
 from envbuild.places.repository import Repository
 from envbuild.releases.channel import Channel
 from envbuild.session import Session
-from envbuild.workflows.refs import channel_of, in_registry, resolve
+from envbuild.workflows.refs import channel_of, in_registry, look_up, resolve
 
 
 @dataclass
@@ -25,6 +25,8 @@ class Selection:
     repositories: dict[str, Repository] = field(default_factory=dict)
     # Oldest release first.
     histories: dict[Channel, list[Release]] = field(default_factory=dict)
+    # What --without names, by its REF.
+    at_site: dict[str, Manifest] = field(default_factory=dict)
 
 
 def name_at_site(channel: Channel) -> str:
@@ -33,7 +35,7 @@ def name_at_site(channel: Channel) -> str:
 
 
 def select(
-    session: Session, refs: Sequence[str], at_site: Sequence[Manifest], *, evidence_only: bool, keep: int | None
+    session: Session, refs: Sequence[str], without: Sequence[str], *, evidence_only: bool, keep: int | None
 ) -> Selection:
     selection = Selection()
     for ref in refs:
@@ -48,16 +50,19 @@ def select(
     selection.required.update(selection.asked)
     for ref in refs:
         if "~" not in ref and (channel := channel_of(session, ref)) and channel not in selection.histories:
-            _add_channel(selection, channel, at_site, keep)
+            _add_history(selection, channel)
+    # After the histories, so that a fresh machine knows the ids in them.
+    selection.at_site = {ref: look_up(session, ref) for ref in without}
+    for channel in selection.histories:
+        _add_images(selection, channel, keep)
     return selection
 
 
-def _add_channel(selection: Selection, channel: Channel, at_site: Sequence[Manifest], keep: int | None) -> None:
+def _add_history(selection: Selection, channel: Channel) -> None:
     if any(name_at_site(other) == name_at_site(channel) for other in selection.histories):
         message = f"Two of the channels would both arrive as {name_at_site(channel)}."
         raise BadInput("usage", message, "Export each to a file of its own.")
-    history = channel.whole_history()
-    releases = selection.histories[channel] = list(history.newest_first())[::-1]
+    releases = selection.histories[channel] = list(channel.whole_history().newest_first())[::-1]
     known = channel.known_manifests({release.manifest for release in releases})
     for manifest_id in dict.fromkeys(release.manifest for release in releases):
         manifest = selection.manifests[manifest_id] = known.get(manifest_id) or channel.manifest(manifest_id)
@@ -65,13 +70,16 @@ def _add_channel(selection: Selection, channel: Channel, at_site: Sequence[Manif
         if channel.name.registry:
             selection.repositories.setdefault(manifest_id, channel.session.repository(channel.name))
 
-    lineage = [release.manifest for release in itertools.islice(history.lineage(), None if keep is None else keep + 1)]
+
+def _add_images(selection: Selection, channel: Channel, keep: int | None) -> None:
+    releases, count = selection.histories[channel], None if keep is None else keep + 1
+    lineage = [release.manifest for release in itertools.islice(channel.history().lineage(), count)]
     selection.required.update(lineage[:2])
     in_reach = {release.manifest for release in releases} if keep is None else set(lineage)
-    selection.wanted |= in_reach - _arrived_earlier(releases, at_site)
+    selection.wanted |= in_reach - _arrived_earlier(releases, selection.at_site.values())
 
 
-def _arrived_earlier(releases: Sequence[Release], at_site: Sequence[Manifest]) -> set[str]:
+def _arrived_earlier(releases: Sequence[Release], at_site: Iterable[Manifest]) -> set[str]:
     """A site that has one of a channel's environments got all before it in the same export."""
     ids = [release.manifest for release in releases]
     count = max((ids.index(manifest.id) + 1 for manifest in at_site if manifest.id in ids), default=0)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from envbuild.errors import Refused
+from envbuild.errors import BadInput, Refused
 from envbuild.model import signature as payloads
 from envbuild.model.evidence import Evidence
 from envbuild.model.manifest import Manifest
@@ -97,7 +97,14 @@ class Signer:
             return []
         with self._session.progress.task(title):
             signatures = in_parallel(lambda payload: cosign.sign(payload, self.keys), due, _RUNS_AT_ONCE)
+        self._session.once.do(("key works", self.keys.sign), lambda: self._require_verifiable(signatures[0]))
         for signature in signatures:
             self.verifier.note_own(signature)
         self._session.ledger.add_signatures(signatures)
         return signatures
+
+    def _require_verifiable(self, signature: Signature) -> None:
+        """With a P-384 key, cosign signs another hash than it verifies."""
+        if not self.verifier.is_own(signature):
+            message = f"cosign does not verify what it signs with {self.keys.sign}, so nothing was signed."
+            raise BadInput("bad-key", message, "Use a P-256 key, as `cosign generate-key-pair` makes, or an RSA key.")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 
 import pytest
 
@@ -169,7 +170,7 @@ def test_a_forged_release_is_rolled_back_and_never_returned_to(team, cosign):
 
     with cosign.counting() as calls:
         assert fresh("rollback", team.channel, *cosign.key, *cosign.sign)["manifest"] == team.b
-    assert calls.count("sign-blob") == 1 and len(calls) <= 5
+    assert calls.count("sign-blob") == 1 and len(calls) <= 6
     other = team.machine("other")
     findings = other("verify", team.channel, *cosign.key)["findings"]
     assert [one["name"] for one in findings if one["status"] == "warning"] == ["releases"]
@@ -305,6 +306,10 @@ def test_a_key_that_cannot_be_used_changes_nothing(team, cosign):
     assert "not a public key" in fresh.error(*rollback, "--key", cosign.sign[1], code=2)
     assert "empty value" in fresh.error(*rollback, "--sign", "", code=2)
     assert "needs --sign" in fresh.error(*rollback, "--vouch", code=2)
+    pem = fresh.folder / "p384"
+    subprocess.run(["openssl", "ecparam", "-genkey", "-noout", "-name", "secp384r1", "-out", pem], check=True)
+    cosign.run("2.6", "import-key-pair", "--key", pem, "--output-key-prefix", pem)
+    assert "P-256" in fresh.error("push", team.ref, team.repository, "--sign", "p384.key", code=2)
     fresh.env["COSIGN_PASSWORD"] = "wrong"
     assert "COSIGN_PASSWORD" in fresh.error(*rollback, *cosign.sign, code=2)
     fresh.env["PATH"] = str(fresh.folder)

@@ -51,7 +51,7 @@ class Source:
             if manifest == self.ids[3]:
                 self.exporter("export", self.channel, "-o", self.first)
         self.exporter("export", self.channel, "-o", self.whole)
-        self.exporter("export", self.channel, "--without", f"{self.channel}~2", "-o", self.update)
+        Project(folder / "fresh")("export", self.channel, "--without", self.ids[3][:12], "-o", self.update)
         self.releases = builder("history", self.channel)["releases"]
 
 
