@@ -58,7 +58,7 @@ class KeyedGuard(Guard):
         return [*self._signed.find(kind, manifest_id), *at_origin, *self._session.ledger.signatures(kind, manifest_id)]
 
     def admit(self, ref: str, manifest: Manifest) -> None:
-        require_signed_ref(self._session, self._keys, self._verifier, ref)
+        require_signed_ref(self._session, self._keys, self._verifier, ref, manifest)
         self._admit_image(manifest)
         # Not for any REF that happens to be live: a command that is merely repeated must not vouch for more.
         self._vouches_for_history = self._keys.vouch and channel_of(self._session, ref) is self._channel

@@ -41,7 +41,7 @@ def push(session: Session, ref: str, repository_name: str, keys: Keys = NO_KEYS)
     with session.using_store():
         manifest = resolve(session, ref)
         if signer:
-            require_signed_ref(session, keys, signer.verifier, ref)
+            require_signed_ref(session, keys, signer.verifier, ref, manifest)
         return push_manifest(session, manifest, repository, signer)
 
 

@@ -1,9 +1,10 @@
-"""What is signed of one channel, or of the environments beside it."""
+"""What is signed of one channel, and whether a REF can be believed."""
 
 import itertools
 from functools import cached_property
 
 from envbuild.errors import Refused
+from envbuild.model.manifest import Manifest
 from envbuild.model.release import Release
 from envbuild.model.signature import Kind, Signature
 from envbuild.model.trust import Keys, SignedHistory
@@ -12,7 +13,7 @@ from envbuild.releases.signing.registry_signatures import signatures_in
 from envbuild.releases.signing.verifier import Verifier
 from envbuild.session import Session
 from envbuild.workflows import hand_moves
-from envbuild.workflows.refs import channel_of
+from envbuild.workflows.refs import channel_of, in_registry
 
 
 class SignedChannel:
@@ -60,12 +61,19 @@ class SignedChannel:
         return f"Read `envbuild history {self.channel}`. If all of it is yours, run `{command}`."
 
 
-def require_signed_ref(session: Session, keys: Keys, verifier: Verifier, ref: str) -> None:
-    """Whoever may push can make a channel name any image, so a channel is no way to choose one unless it is signed."""
-    channel = channel_of(session, ref)
-    if not channel or keys.vouch:
+def require_signed_ref(session: Session, keys: Keys, verifier: Verifier, ref: str, manifest: Manifest) -> None:
+    """Whoever may push decides which manifest a channel or a digest leads to. An id or a tag leaves them no choice."""
+    if keys.vouch:
         return
-    signed = SignedChannel(channel, verifier)
-    release = signed.release_named(ref)
-    if not signed.history.has(release) and not (keys.sign and release in signed.made_here()):
-        raise signed.refusal(release, f"Name the environment by its id or its tag. {signed.how_to_start}")
+    hint = "Name the environment by its id or its tag."
+    if channel := channel_of(session, ref):
+        signed = SignedChannel(channel, verifier)
+        release = signed.release_named(ref)
+        if not signed.history.has(release) and not (keys.sign and release in signed.made_here()):
+            raise signed.refusal(release, f"{hint} {signed.how_to_start}")
+        return
+    name = in_registry(ref, manifest)
+    if not name or name.tag == manifest.tag or not name.digest or session.ledger.is_made_here(manifest):
+        return
+    if not verifier.has_signed(signatures_in(session, session.repository(name)).find, "image", manifest.id):
+        raise Refused("unsigned-image", f"{name} leads to {manifest.label}, which no trusted key has signed.", hint)

@@ -83,6 +83,12 @@ def test_a_home_tells_its_own_evidence_from_what_it_has_received(tmp_path):
     assert [ledger.is_received(one) for one in (own, other)] == [False, True]
 
 
+def test_only_what_runs_checks_records_evidence_as_this_homes_own():
+    """Anything else calls `add_received_evidence`, or --sign would sign what was merely fetched."""
+    callers = {path.name for path in (ROOT / "envbuild").rglob("*.py") if ".add_evidence(" in path.read_text("utf-8")}
+    assert callers == {"ledger.py", "trials.py", "render.py"}
+
+
 @pytest.mark.parametrize("was_pushed", [False, True])
 def test_in_an_older_home_what_a_registry_may_have_given_is_not_its_own(tmp_path, was_pushed):
     fixtures = ROOT / "tests/fixtures/format-1"
