@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from envbuild.cli import views
 from envbuild.cli.app import Channel, Devices, DryRun, Json, Ref, Runtime, app, example, open_session
+from envbuild.cli.difference_text import difference_text
 from envbuild.cli.output import Reply, Table
 from envbuild.cli.signing_options import Key, Log, Sign, Vouch, keys_of
 from envbuild.errors import Refused
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from envbuild.workflows.release import Moved
 
 Reason = Annotated[str, Option(metavar="TEXT", help="Why; the history shows it.", show_default=False)]
+Approver = Annotated[str, Option(metavar="NAME", help="Who agreed to it; the history shows it.", show_default=False)]
 Expect = Annotated[str | None, Option(metavar="REF", help="Refuse unless this is what is live.")]
 Driver = Annotated[
     str | None, Option(metavar="VERSION", help="The driver it must have passed on; default: this host's.")
@@ -47,7 +49,7 @@ def _moved(moved: "Moved", dry_run: bool, *closing: str) -> Reply:
         "notes": closing,
         "next": next_step,
     }
-    return Reply(data, [views.changes_table(moved.changes), "\n".join([headline, *closing])])
+    return Reply(data, [*difference_text(moved.changes), "\n".join([headline, *closing])])
 
 
 @app.command(epilog=example('envbuild promote sdk5.2-torch2.11-torch_musa2.11.0.post1 train:prod --reason "CHG-1042"'))
@@ -55,6 +57,7 @@ def promote(
     ref: Ref,
     channel: Channel,
     reason: Reason = "",
+    approver: Approver = "",
     force: Annotated[bool, Option("--force", help="Go on without passing evidence. Needs --reason.")] = False,
     despite: Annotated[
         list[str] | None, Option(metavar="HOST", help="Go on although a check has failed on this host. Repeatable.")
@@ -74,7 +77,7 @@ def promote(
     from envbuild.workflows import release
 
     keys = keys_of(sign, key, vouch=vouch, log=log)
-    request = release.Request(reason, expect, driver, runtime, devices, dry_run, despite or (), keys=keys)
+    request = release.Request(reason, expect, driver, runtime, devices, dry_run, despite or (), approver, keys)
     return _moved(release.promote(open_session(), ref, channel, request, force=force), dry_run)
 
 
@@ -83,6 +86,7 @@ def rollback(
     channel: Channel,
     to: Annotated[str | None, Option(metavar="REF", help="An earlier release; default: the parent.")] = None,
     reason: Reason = "",
+    approver: Approver = "",
     expect: Expect = None,
     driver: Driver = None,
     dry_run: DryRun = False,
@@ -98,7 +102,7 @@ def rollback(
     from envbuild.workflows import release
 
     keys = keys_of(sign, key, vouch=vouch, log=log)
-    request = release.Request(reason, expect, driver, runtime, devices, dry_run, keys=keys)
+    request = release.Request(reason, expect, driver, runtime, devices, dry_run, approver=approver, keys=keys)
     return _moved(release.rollback(open_session(), channel, to, request), dry_run, _NOT_RESTORED)
 
 
@@ -119,14 +123,17 @@ def history(channel: Channel, json: Json = False) -> Reply:
             one.number,
             views.moment(one.time),
             one.user,
+            one.approver,
             _action(one),
             manifest.label if manifest else one.manifest[:12],
+            ", ".join(one.drivers),
             one.parent,
             one.reason,
         )
         for one, manifest in releases
     ]
-    table = Table(("release", "time (UTC)", "who", "action", "manifest", "parent", "reason"), rows)
+    heading = ("release", "time (UTC)", "who", "approver", "action", "manifest", "passed on", "parent", "reason")
+    table = Table(heading, rows)
     return Reply({"channel": channel, "releases": [one.as_json() for one, _ in releases]}, [table], damage)
 
 

@@ -38,11 +38,14 @@ class _FailuresOnly(Evidence):
         return self.whole_id
 
 
-def counted(evidence: Iterable[Evidence], signed: Collection[str]) -> list[Evidence]:
-    """An unsigned record proves nothing and clears nothing. Its failures stand, since they may well be true."""
+def counted(evidence: Iterable[Evidence], signed: Collection[str] | None) -> list[Evidence]:
+    """An unsigned record proves nothing and clears nothing. Its failures stand, since they may well be true.
+
+    `signed` are the ids of the signed records, or None if no key was given.
+    """
     records = []
     for record in evidence:
-        if record.id in signed:
+        if signed is None or record.id in signed:
             records.append(record)
         elif failures := record.failures:
             records.append(

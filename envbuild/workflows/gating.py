@@ -19,7 +19,7 @@ class Gate:
 
     @property
     def counted(self) -> Sequence[Evidence]:
-        return self.evidence if self.signed is None else trust.counted(self.evidence, self.signed)
+        return trust.counted(self.evidence, self.signed)
 
     @property
     def verdict(self) -> gate.Verdict:

@@ -50,7 +50,7 @@ class Guard:
 def guard_for(channel: Channel, keys: Keys, *, dry_run: bool) -> Guard:
     if not keys:
         return Guard()
-    # Imported here, so that a rollback with no key starts sooner.
+    # Imported here: it builds on `Guard`, and a rollback with no key starts sooner without it.
     from envbuild.workflows.keyed_guard import KeyedGuard
 
     return KeyedGuard(channel, keys, dry_run=dry_run)

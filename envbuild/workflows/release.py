@@ -11,7 +11,7 @@ from envbuild.model.difference import Change, Drivers, compare
 from envbuild.model.history import History
 from envbuild.model.manifest import Manifest
 from envbuild.model.release import Release
-from envbuild.model.trust import NO_KEYS, Keys
+from envbuild.model.trust import NO_KEYS, Keys, counted
 from envbuild.releases import copies
 from envbuild.releases.channel import Channel
 from envbuild.releases.channels import open_channel
@@ -19,6 +19,7 @@ from envbuild.session import Session
 from envbuild.workflows import hand_moves
 from envbuild.workflows.gating import Gate
 from envbuild.workflows.guard import Guard, guard_for
+from envbuild.workflows.past_rollbacks import warn_of_rollbacks
 from envbuild.workflows.refs import look_up, no_history, resolve
 
 
@@ -31,6 +32,7 @@ class Request:
     devices: str = "all"
     dry_run: bool = False
     despite: Sequence[str] = ()
+    approver: str = ""
     keys: Keys = NO_KEYS
 
 
@@ -45,16 +47,16 @@ class Moved:
 
 
 def difference(session: Session, old: Manifest, new: Manifest) -> list[Change]:
-    def drivers(manifest: Manifest) -> Drivers:
-        try:
-            evidence = session.ledger.evidence(manifest.id)
-        except BadInput as error:
-            session.progress.warn(error.message)
-            return {}
-        passed, failed = gate.proven_drivers(manifest, evidence), gate.failed_drivers(manifest, evidence)
-        return {"passed on": passed, "failed on": failed}
+    return compare(old, new, _drivers(session, old, Guard()), _drivers(session, new, Guard()))
 
-    return compare(old, new, drivers(old), drivers(new))
+
+def _drivers(session: Session, manifest: Manifest, guard: Guard) -> Drivers:
+    try:
+        evidence = counted(session.ledger.evidence(manifest.id), guard.signed_evidence(manifest))
+    except (BadInput, Unavailable) as error:
+        session.progress.warn(error.message)
+        return Drivers([], [])
+    return Drivers(gate.proven_drivers(manifest, evidence), gate.failed_drivers(manifest, evidence))
 
 
 def promote(session: Session, ref: str, channel_text: str, request: Request, *, force: bool) -> Moved:
@@ -76,6 +78,7 @@ def promote(session: Session, ref: str, channel_text: str, request: Request, *, 
             return _promote_again(channel, history, live, request, guard, force=force)
 
         previous = channel.manifest(live.manifest) if live else None
+        warn_of_rollbacks(channel, manifest)
         despite = _pass_gate(session, manifest, previous, request, guard, force=force)
         guard.publish(manifest)
         _make_restorable(channel, manifest, request, keep=True)
@@ -132,7 +135,8 @@ def _record_rollback(channel: Channel, live: Release, earlier: Release, request:
     manifest = channel.manifest(earlier.manifest)
     _make_restorable(channel, manifest, request, keep=False)
     release = rules.back_to(live, earlier, channel.session.user, hand_moves.REASON)
-    return _move(channel, manifest, channel.manifest(live.manifest), release, request, guard)
+    # The approver was asked about another change than this.
+    return _move(channel, manifest, channel.manifest(live.manifest), release, replace(request, approver=""), guard)
 
 
 def _pass_gate(
@@ -177,7 +181,7 @@ def rollback(session: Session, channel_text: str, to: str | None, request: Reque
         guard.admit_target(target)
         guard.publish_target(manifest)
         _make_restorable(channel, manifest, request, keep=False)
-        _warn_of_evidence(channel, manifest, previous, request)
+        _warn_of_evidence(channel, manifest, previous, request, guard)
         adopts = is_foreign and guard.may_adopt()
         if foreign := adopts and hand_moves.keep_if_possible(channel, dry_run=request.dry_run):
             live, previous = hand_moves.adopt(channel, live, foreign), foreign
@@ -187,13 +191,15 @@ def rollback(session: Session, channel_text: str, to: str | None, request: Reque
         return _move(channel, manifest, previous, release, request, guard)
 
 
-def _warn_of_evidence(channel: Channel, manifest: Manifest, live: Manifest, request: Request) -> None:
+def _warn_of_evidence(channel: Channel, manifest: Manifest, live: Manifest, request: Request, guard: Guard) -> None:
     """Nothing in the evidence stops a rollback."""
     session = channel.session
     try:
         channel.fetch_evidence(manifest)
         target = _target(session, [manifest, live], request)
-        failures = Gate(manifest, session.ledger.evidence(manifest.id), target).failures()
+        failures = Gate(
+            manifest, session.ledger.evidence(manifest.id), target, guard.signed_evidence(manifest)
+        ).failures()
     except (BadInput, Refused, Unavailable) as error:
         failures = [f"its evidence is not known: {error.message.rstrip('.')}"]
     for failure in failures:
@@ -255,6 +261,7 @@ def _repair(channel: Channel, manifest: Manifest, previous: Manifest | None, req
 def _move(
     channel: Channel, manifest: Manifest, previous: Manifest | None, release: Release, request: Request, guard: Guard
 ) -> Moved:
+    release = release.approved(request.approver.strip(), _drivers(channel.session, manifest, guard).passed)
     changes = difference(channel.session, previous, manifest) if previous else []
     with guard.releasing(release):
         if not request.dry_run:

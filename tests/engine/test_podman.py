@@ -122,6 +122,7 @@ def test_an_image_that_needs_a_shell_is_what_docker_would_have_built(alone, podm
     assert written[1] == written[0] == f"{TEXT}\n{TEXT}, env {TEXT}:build, {TEXT}"
 
     # Each image goes to the other engine, and is still the same one.
+    project.env |= podman.env
     assert statuses(project("test", "default", "--engine", PODMAN)) == {"pins": "passed"}
     alone.env["DOCKER_CONFIG"] = engine.env["DOCKER_CONFIG"]
     assert statuses(alone("test", "default", "--engine", engine.url)) == {"pins": "passed"}
@@ -215,7 +216,7 @@ def test_gpus_that_finds_no_card_is_no_pass(user):
     assert result["status"] == "not-run" and f"no CDI file lists a {CDI_KIND}" in result["detail"]
     result = check(user("test", "default", "--resource", CDI_KIND, code=3), "card")
     assert result["status"] == "not-run" and f"{CDI_KIND}=all" in result["detail"]
-    assert "like nvidia.com/gpu" in user.error("test", "default", "--resource", "gpu=0", code=2)
+    assert "like vendor.example/gpu" in user.error("test", "default", "--resource", "gpu=0", code=2)
 
 
 @pytest.mark.usefixtures("no_toolkit", "cdi")

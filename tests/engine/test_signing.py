@@ -158,6 +158,7 @@ def test_a_signed_image_under_a_manifest_with_no_checks_is_refused(team, cosign)
     lax = add_environment(team.intruder.home, "c")
     pushed = team.intruder("push", lax, team.repository)
     assert cosign.verifies("3.0", pushed["pinned"])
+    assert code_of(team.fresh("promote", pushed["pinned"], team.channel, *cosign.sign, code=1)) == "unsigned-image"
     for options in (cosign.key, (*cosign.key, *cosign.sign, "--force", "--reason=hurry")):
         assert code_of(team.fresh("promote", pushed["ref"], team.channel, *options, code=1)) == "unsigned-image"
 
@@ -168,12 +169,16 @@ def test_a_forged_release_is_rolled_back_and_never_returned_to(team, cosign):
     for command in (("promote", team.channel, team.channel), ("push", team.channel, team.repository)):
         assert code_of(fresh(*command, *cosign.sign, code=1)) == "unsigned-release"
 
+    add_result(team.intruder.home, team.intruder("show", f"{team.channel}~1")["id"], "passed", "gpu9", driver="9.9")
+    team.intruder("push", team.b, team.repository)
     with cosign.counting() as calls:
-        assert fresh("rollback", team.channel, *cosign.key, *cosign.sign)["manifest"] == team.b
+        release = fresh("rollback", team.channel, *cosign.key, *cosign.sign)["release"]
+    assert (release["manifest"], release["drivers"]) == (team.b, ["3.3.5"])
     assert calls.count("sign-blob") == 1 and len(calls) <= 6
     other = team.machine("other")
-    findings = other("verify", team.channel, *cosign.key)["findings"]
-    assert [one["name"] for one in findings if one["status"] == "warning"] == ["releases"]
+    findings = other("verify", team.channel, *cosign.key, code=1)["findings"]
+    not_ok = {one["name"]: one["status"] for one in findings if one["status"] != "ok"}
+    assert not_ok == {"evidence": "failed", "releases": "warning"}
     for options in (cosign.key, cosign.sign):
         assert code_of(other("rollback", team.channel, "--to", forged, *options, code=1)) == "unsigned-release"
     assert other("rollback", team.channel, *cosign.key)["manifest"] == team.a
