@@ -1,5 +1,6 @@
 """promote, rollback and history."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -10,12 +11,14 @@ from envbuild.model.difference import Change, Drivers, compare
 from envbuild.model.history import History
 from envbuild.model.manifest import Manifest
 from envbuild.model.release import Release
+from envbuild.model.trust import NO_KEYS, Keys, counted
 from envbuild.releases import copies
 from envbuild.releases.channel import Channel
 from envbuild.releases.channels import open_channel
 from envbuild.session import Session
 from envbuild.workflows import hand_moves
 from envbuild.workflows.gating import Gate
+from envbuild.workflows.guard import Guard, guard_for
 from envbuild.workflows.past_rollbacks import warn_of_rollbacks
 from envbuild.workflows.refs import look_up, no_history, resolve
 
@@ -30,6 +33,7 @@ class Request:
     dry_run: bool = False
     despite: Sequence[str] = ()
     approver: str = ""
+    keys: Keys = NO_KEYS
 
 
 @dataclass(frozen=True)
@@ -43,13 +47,13 @@ class Moved:
 
 
 def difference(session: Session, old: Manifest, new: Manifest) -> list[Change]:
-    return compare(old, new, _drivers(session, old), _drivers(session, new))
+    return compare(old, new, _drivers(session, old, Guard()), _drivers(session, new, Guard()))
 
 
-def _drivers(session: Session, manifest: Manifest) -> Drivers:
+def _drivers(session: Session, manifest: Manifest, guard: Guard) -> Drivers:
     try:
-        evidence = session.ledger.evidence(manifest.id)
-    except BadInput as error:
+        evidence = counted(session.ledger.evidence(manifest.id), guard.signed_evidence(manifest))
+    except (BadInput, Unavailable) as error:
         session.progress.warn(error.message)
         return Drivers([], [])
     return Drivers(gate.proven_drivers(manifest, evidence), gate.failed_drivers(manifest, evidence))
@@ -68,44 +72,55 @@ def promote(session: Session, ref: str, channel_text: str, request: Request, *, 
         if trouble := manifest.content.why_unloadable:
             message = f"{manifest.label} may not be promoted, since it could never be restored: {trouble}."
             raise Refused("too-many-layers", message, "Build it again on a base with fewer layers.")
+        guard = guard_for(channel, request.keys, dry_run=request.dry_run)
+        guard.admit(ref, manifest)
         if live and live.manifest == manifest.id:
-            return _promote_again(channel, history, live, request, force=force)
+            return _promote_again(channel, history, live, request, guard, force=force)
 
         previous = channel.manifest(live.manifest) if live else None
         warn_of_rollbacks(channel, manifest)
-        despite = _pass_gate(session, manifest, previous, request, force=force)
+        despite = _pass_gate(session, manifest, previous, request, guard, force=force)
+        guard.publish(manifest)
         _make_restorable(channel, manifest, request, keep=True)
         tagged = channel.tagged_since(live)
         if live and (earlier := _gone_back_to(channel, history, tagged)):
-            undone = _record_rollback(channel, live, earlier, request)
             if earlier.manifest == manifest.id:
-                return undone
+                return _record_rollback(channel, live, earlier, request, guard)
+            # Whoever moved the tag made this choice, so it is not signed.
+            undone = _record_rollback(channel, live, earlier, request, Guard())
             live, previous = undone.release, undone.manifest
-        elif foreign := _keep_foreign(channel, tagged, [previous, manifest], request):
+        elif foreign := _keep_foreign(channel, tagged, [previous, manifest], request, guard):
             live, previous = hand_moves.adopt(channel, live, foreign), foreign
         release = rules.after(live, "promote", manifest.id, session.user, request.reason, forced=force, despite=despite)
-        return _move(channel, manifest, previous, release, request)
+        return _move(channel, manifest, previous, release, request, guard)
 
 
-def _promote_again(channel: Channel, history: History, live: Release, request: Request, *, force: bool) -> Moved:
+def _promote_again(
+    channel: Channel, history: History, live: Release, request: Request, guard: Guard, *, force: bool
+) -> Moved:
     """Puts the tag back on the live release, and makes no new one."""
     manifest = channel.manifest(live.manifest)
-    if hand_moves.is_foreign(channel.tagged_since(live), [manifest]):
+    guard.admit_again(live)
+    if hand_moves.is_foreign(channel.tagged_since(live), [manifest]) or guard.is_to_be_signed(live):
         # The tag may have been moved because of a failure. What the release was let off then, it is let off now.
         parent = history.parent_of(live)
         replaced = channel.manifest(parent.manifest) if parent else None
         as_then = replace(request, despite=[*request.despite, *live.despite])
         is_exempt = live.forced or live.action != "promote"
-        _pass_gate(channel.session, manifest, replaced, as_then, force=force or is_exempt)
+        _pass_gate(channel.session, manifest, replaced, as_then, guard, force=force or is_exempt)
+    guard.publish(manifest)
     _make_restorable(channel, manifest, request, keep=True)
-    foreign = _keep_foreign(channel, channel.tagged_since(live), [manifest], request)
+    foreign = _keep_foreign(channel, channel.tagged_since(live), [manifest], request, guard)
+    guard.sign_again(live)
     return _repair(channel, manifest, foreign or manifest, request)
 
 
 def _keep_foreign(
-    channel: Channel, tagged: str | None, known: Sequence[Manifest | None], request: Request
+    channel: Channel, tagged: str | None, known: Sequence[Manifest | None], request: Request, guard: Guard
 ) -> Manifest | None:
-    return hand_moves.keep(channel, dry_run=request.dry_run) if hand_moves.is_foreign(tagged, known) else None
+    if hand_moves.is_foreign(tagged, known) and guard.may_adopt():
+        return hand_moves.keep(channel, dry_run=request.dry_run)
+    return None
 
 
 def _gone_back_to(channel: Channel, history: History, tagged: str | None) -> Release | None:
@@ -116,20 +131,20 @@ def _gone_back_to(channel: Channel, history: History, tagged: str | None) -> Rel
     return earlier
 
 
-def _record_rollback(channel: Channel, live: Release, earlier: Release, request: Request) -> Moved:
+def _record_rollback(channel: Channel, live: Release, earlier: Release, request: Request, guard: Guard) -> Moved:
     manifest = channel.manifest(earlier.manifest)
     _make_restorable(channel, manifest, request, keep=False)
     release = rules.back_to(live, earlier, channel.session.user, hand_moves.REASON)
     # The approver was asked about another change than this.
-    return _move(channel, manifest, channel.manifest(live.manifest), release, replace(request, approver=""))
+    return _move(channel, manifest, channel.manifest(live.manifest), release, replace(request, approver=""), guard)
 
 
 def _pass_gate(
-    session: Session, manifest: Manifest, live: Manifest | None, request: Request, *, force: bool
+    session: Session, manifest: Manifest, live: Manifest | None, request: Request, guard: Guard, *, force: bool
 ) -> list[str]:
     """Returns the hosts whose failures --despite has waived."""
     target = replace(_target(session, [manifest], request), despite=request.despite, replaces=live.id if live else None)
-    check = Gate(manifest, session.ledger.evidence(manifest.id), target)
+    check = Gate(manifest, session.ledger.evidence(manifest.id), target, guard.signed_evidence(manifest))
     for warning in check.warnings():
         session.progress.warn(warning)
     if check.failures() and not force:
@@ -162,22 +177,29 @@ def rollback(session: Session, channel_text: str, to: str | None, request: Reque
             raise Refused("no-rollback-target", message, f"`envbuild history {channel}` shows what --to can name.")
 
         manifest = channel.manifest(target.manifest)
+        guard = guard_for(channel, request.keys, dry_run=request.dry_run)
+        guard.admit_target(target)
+        guard.publish_target(manifest)
         _make_restorable(channel, manifest, request, keep=False)
-        _warn_of_evidence(channel, manifest, previous, request)
-        if foreign := is_foreign and hand_moves.keep_if_possible(channel, dry_run=request.dry_run):
+        _warn_of_evidence(channel, manifest, previous, request, guard)
+        adopts = is_foreign and guard.may_adopt()
+        if foreign := adopts and hand_moves.keep_if_possible(channel, dry_run=request.dry_run):
             live, previous = hand_moves.adopt(channel, live, foreign), foreign
-        if live.manifest == manifest.id:
+        if live.manifest == manifest.id and not guard.is_to_be_signed(live):
             return _repair(channel, manifest, previous, request)
-        return _move(channel, manifest, previous, rules.back_to(live, target, session.user, request.reason), request)
+        release = rules.back_to(live, target, session.user, request.reason)
+        return _move(channel, manifest, previous, release, request, guard)
 
 
-def _warn_of_evidence(channel: Channel, manifest: Manifest, live: Manifest, request: Request) -> None:
+def _warn_of_evidence(channel: Channel, manifest: Manifest, live: Manifest, request: Request, guard: Guard) -> None:
     """Nothing in the evidence stops a rollback."""
     session = channel.session
     try:
         channel.fetch_evidence(manifest)
         target = _target(session, [manifest, live], request)
-        failures = Gate(manifest, session.ledger.evidence(manifest.id), target).failures()
+        failures = Gate(
+            manifest, session.ledger.evidence(manifest.id), target, guard.signed_evidence(manifest)
+        ).failures()
     except (BadInput, Refused, Unavailable) as error:
         failures = [f"its evidence is not known: {error.message.rstrip('.')}"]
     for failure in failures:
@@ -198,6 +220,9 @@ def _is_published(channel: Channel, manifest: Manifest) -> bool:
 
 
 def _chosen(channel: Channel, history: History, ref: str) -> Release:
+    # An id from `history` names a manifest that a fresh machine has yet to fetch.
+    if re.fullmatch("[0-9a-f]+", ref) and not channel.session.ledger.manifests(ref):
+        channel.known_manifests({one.manifest for one in history.newest_first() if one.manifest.startswith(ref)})
     manifest = look_up(channel.session, ref)
     release = next((one for one in history.newest_first() if one.manifest == manifest.id), None)
     if not release:
@@ -233,11 +258,14 @@ def _repair(channel: Channel, manifest: Manifest, previous: Manifest | None, req
     return Moved(str(channel), manifest, previous, None)
 
 
-def _move(channel: Channel, manifest: Manifest, previous: Manifest | None, release: Release, request: Request) -> Moved:
-    release = release.approved(request.approver.strip(), _drivers(channel.session, manifest).passed)
+def _move(
+    channel: Channel, manifest: Manifest, previous: Manifest | None, release: Release, request: Request, guard: Guard
+) -> Moved:
+    release = release.approved(request.approver.strip(), _drivers(channel.session, manifest, guard).passed)
     changes = difference(channel.session, previous, manifest) if previous else []
-    if not request.dry_run:
-        channel.move(manifest, release)
+    with guard.releasing(release):
+        if not request.dry_run:
+            channel.move(manifest, release)
     return Moved(str(channel), manifest, previous, release, changes)
 
 
