@@ -42,6 +42,8 @@ class Trial:
     reach: DeviceAccess
     logs: Path
     allow_host_tests: bool = False
+    # With no card to blame, a container that does not start is otherwise a failure of the image.
+    must_start: bool = True
 
     @property
     def _errors(self) -> list[KnownError]:
@@ -95,6 +97,8 @@ class Trial:
         if not plan.container_started and (reader or host.runtime != self.runner.plain_runtime):
             detail = f"no container starts with {host.runtime or 'the cards'}: {plan.trouble}"
             return _Attempt(plan, host, Obstacle("not-run", detail, diagnose(self._errors, plan.trouble, "")))
+        if not (plan.container_started or self.must_start):
+            return _Attempt(plan, host, Obstacle("not-run", f"the container did not start: {plan.trouble}"))
         if not reader:
             return _Attempt(plan, host)
         seen, obstacle = judge_devices(reader, device_results(plan), self._errors)

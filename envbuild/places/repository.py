@@ -122,6 +122,10 @@ class Repository:
             if not self.has_tag(tag):
                 raise
 
+    def delete(self, digest: str) -> None:
+        """With every tag that names it. Many registries refuse this, or allow it to few."""
+        self._http.write_once("DELETE", f"manifests/{digest}")
+
     def content(self, image: RemoteImage) -> Image | None:
         return Image.of_config(self.small_blob(image.config_digest))
 

@@ -107,6 +107,9 @@ class DockerRunner:
         image.copy_to(self.place(image.name))
         return image.name
 
+    def discard(self, name: str, image_id: str) -> None:
+        self.engine.untag(name)
+
     def device_access(self, image: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
         return reach_devices(self, self.engine, image, options, wish)
 

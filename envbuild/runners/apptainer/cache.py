@@ -51,6 +51,10 @@ class SifCache:
         self._obtained[str(path)] = Sif(path, source.content)
         return str(path)
 
+    def discard(self, image_id: str) -> None:
+        for path in self._folder.glob(f"{image_id}.*"):
+            path.unlink(missing_ok=True)
+
     def named(self, name: str) -> Sif:
         """By the name that `obtain` gave."""
         return self._obtained[name]

@@ -50,6 +50,9 @@ class KubernetesRunner:
         self._platforms[name] = image.content.platform
         return name
 
+    def discard(self, name: str, image_id: str) -> None:
+        """Each node's kubelet removes the images that no pod uses."""
+
     def device_access(self, image: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
         return self._pods.device_access(options, wish)
 

@@ -52,6 +52,9 @@ class SlurmRunner:
     def obtain(self, image: ImageSource) -> str:
         return self._queue.sifs.obtain(image)
 
+    def discard(self, name: str, image_id: str) -> None:
+        self._queue.sifs.discard(image_id)
+
     def device_access(self, image: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
         return ask_for_cards(options, wish, self._site)
 
