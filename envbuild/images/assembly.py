@@ -28,6 +28,8 @@ from envbuild.tasks import beside, in_parallel
 
 # Half of them may be waiting for bytecode.
 _WRITERS = min(16, 2 * (os.cpu_count() or 1))
+# In an image's history. `bisect` reads these in stored images, so they never change.
+STEP_PREFIX, FOUNDATION_STEP, FILES_STEP = "envbuild: ", "foundation on ", "files"
 
 
 @dataclass(frozen=True)
@@ -84,13 +86,13 @@ class Assembler:
         written = files_layer(top.tree, copies, None if settings.post_install else settings.workdir)
         if written.layer:
             layers.append(self._keep(written.layer))
-            history.append("files")
+            history.append(FILES_STEP)
 
         below = self.foundation.content
         image = Image(platform=below.platform, layers=[*below.layers, *layers], config=self._config())
-        inherited = [f"foundation on {self.locked.foundation.base.image}"] * len(below.layers)
+        inherited = [FOUNDATION_STEP + self.locked.foundation.base.image] * len(below.layers)
         if not images.has(image.id):
-            images.add_config(image, image.oci_config([f"envbuild: {step}" for step in (*inherited, *history)]))
+            images.add_config(image, image.oci_config([STEP_PREFIX + step for step in (*inherited, *history)]))
         return Assembled(image, self.foundation.size + sum(map(images.unpacked_size, layers)), written.sources)
 
     def _config(self) -> dict[str, Any]:
