@@ -8,6 +8,7 @@ from tests.rig.project import Project, users_variables
 
 # Each file gives the fixtures of one kind of runner.
 pytest_plugins = [f"tests.rig.sites.{path.stem}" for path in sorted(Path(__file__).parent.glob("rig/sites/[a-z]*.py"))]
+pytest_plugins += ["tests.rig.upgrades"]
 
 
 @pytest.fixture(scope="session", autouse=True)

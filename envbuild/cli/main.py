@@ -14,6 +14,7 @@ from envbuild import tasks
 
 # In the order of --help.
 from envbuild.cli import matrix_commands, container_commands, record_commands  # noqa: F401  # isort: skip
+from envbuild.cli import bisect_command  # noqa: F401  # isort: skip
 from envbuild.cli import release_commands, cluster_commands, host_commands  # noqa: F401  # isort: skip
 from envbuild.cli.app import app, console
 from envbuild.cli.output import Reply, show, show_error
@@ -69,7 +70,7 @@ def _answer(reply: Reply | None, arguments: list[str]) -> int:
     error = reply.error if reply else None
     try:
         if reply:
-            show(reply, console.warnings, as_json="--json" in arguments and arguments[0] != "run")
+            show(reply, console.warnings, as_json=_wants_json(arguments))
         sys.stdout.flush()
     except BrokenPipeError:
         _abandon(sys.stdout)
@@ -83,6 +84,12 @@ def _answer(reply: Reply | None, arguments: list[str]) -> int:
     except OSError:
         _abandon(sys.stderr)
     return error.exit_code if error else 0
+
+
+def _wants_json(arguments: list[str]) -> bool:
+    """What follows `--` is the user's own command."""
+    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    return "--json" in own and own[0] != "run"
 
 
 def _output_error(failure: OSError, earlier: EnvbuildError | None) -> EnvbuildError:

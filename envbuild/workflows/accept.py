@@ -63,16 +63,14 @@ class Acceptance:
 
 
 def accept(session: Session, old: Manifest, new: Manifest, options: AcceptOptions) -> Acceptance:
-    _validate(old, new, options)
+    validate(old, new, options)
     groups = _groups(old, new, options)
     logs, seen = session.logs / ACCEPT_CHECK, session.ledger.evidence(new.id)
     with session.using_store():
         runner = session.runner_named(options.engine, options.site)
         trials = [_trial(session, runner, manifest, options) for manifest in (old, new)]
         with holding_cards(session, [runner], new):
-            first = _host(trials[0], None)
-            # Nodes differ in speed, so every round runs on the one that the cluster chose first.
-            node = first.name if isinstance(runner, Cluster) else None
+            node = node_of(_host(trials[0], None), runner)
             host = _host(trials[1], node)
             _run_rounds(session, groups, trials, node, options, logs)
     judgement = judge_upgrade(groups, options.max_slowdown, options.loss_tolerance)
@@ -93,12 +91,24 @@ def accept(session: Session, old: Manifest, new: Manifest, options: AcceptOption
     return Acceptance(judgement, figures, report, logs)
 
 
+def compare_once(session: Session, old: Trial, new: Trial, node: str | None, options: AcceptOptions) -> Judgement:
+    """The verdict alone, with no evidence and no sheet. Groups 3 and 4 only explain a slowdown, and are left out."""
+    groups = _groups(old.manifest, new.manifest, options)[:2]
+    _run_rounds(session, groups, [old, new], node, options, new.logs)
+    return judge_upgrade(groups, options.max_slowdown, options.loss_tolerance)
+
+
+def node_of(host: Host, runner: Runner) -> str | None:
+    """Nodes differ in speed, so every round runs on the one that the cluster chose first."""
+    return host.name if isinstance(runner, Cluster) else None
+
+
 def _framework(manifest: Manifest) -> Framework | None:
     return next((check.framework for check in manifest.checks if check.framework), None)
 
 
-def _validate(old: Manifest, new: Manifest, options: AcceptOptions) -> None:
-    for mount in options.mounts:
+def validate_mounts(mounts: Sequence[str]) -> None:
+    for mount in mounts:
         parts = mount.split(":")
         if (
             len(parts) < 2
@@ -107,6 +117,10 @@ def _validate(old: Manifest, new: Manifest, options: AcceptOptions) -> None:
         ):
             hint = "Write SRC:DST or SRC:DST:ro, where SRC is a path on the engine's host."
             raise BadInput("bad-mount", f"--mount '{mount}' does not name two absolute paths.", hint)
+
+
+def validate(old: Manifest, new: Manifest, options: AcceptOptions) -> None:
+    validate_mounts(options.mounts)
     for manifest in (old, new):
         framework = _framework(manifest)
         if not options.run and not (framework and framework.probe == "torch"):
@@ -134,10 +148,13 @@ def _groups(old: Manifest, new: Manifest, options: AcceptOptions) -> list[Group]
 
 
 def _trial(session: Session, runner: Runner, manifest: Manifest, options: AcceptOptions) -> Trial:
-    trial = open_trial(session, runner, manifest, TestOptions(options.wish))
+    return for_workload(open_trial(session, runner, manifest, TestOptions(options.wish)), options.mounts)
+
+
+def for_workload(trial: Trial, mounts: Sequence[str] = ()) -> Trial:
     access = trial.reach.access
     # A loader's workers hand batches over in shared memory, of which Docker gives 64 MB.
-    access = replace(access, mounts=[*access.mounts, *options.mounts], shm_size=access.shm_size or "2g")
+    access = replace(access, mounts=[*access.mounts, *mounts], shm_size=access.shm_size or "2g")
     return replace(trial, reach=replace(trial.reach, access=access))
 
 
@@ -170,7 +187,7 @@ def _run_rounds(
             if number == least + 1 and not is_too_noisy(groups, options.max_slowdown):
                 return
             with session.progress.task(f"round {number} of {least if number <= least else 2 * least}"):
-                for group in groups if number % 2 else [groups[index] for index in (1, 0, 3, 2)]:
+                for group in groups if number % 2 else [groups[index] for index in (1, 0, 3, 2)[: len(groups)]]:
                     side = group.number - 1
                     if not group.error:
                         log = logs / f"group-{group.number}-round-{number}.log"

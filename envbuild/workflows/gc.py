@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from envbuild.bisection.journal import journals, trial_images
 from envbuild.errors import BadInput, Refused, explain
 from envbuild.home.audit import DAMAGE_REMEDY, LOSS_REMEDY, loss, record_problems
 from envbuild.home.ledger import LockNeeds
@@ -49,7 +50,8 @@ def collect(session: Session, keep: int, *, dry_run: bool, accept_loss: bool = F
         tags = _unneeded_tags(session, needs) if session.has_engine else []
         files = [store.path(sha256) for sha256 in store.digests() if sha256 not in needs.files]
         images = {manifest.content.id for manifest in ledger.manifests()}
-        files += unneeded_sif_files(session.home, images - needs.parts)
+        files += unneeded_sif_files(session.home, (images - needs.parts) | trial_images(session.home))
+        files += [path for path in journals(session.home) if path.stat().st_mtime < recently]
         collected = Collected(tags, len(files), sum(path.stat().st_size for path in files))
         if dry_run:
             return collected

@@ -103,3 +103,11 @@ def test_run_gives_the_command_its_card_its_words_and_its_exit_code(user, site, 
 def test_accept_compares_two_environments(user, site, pushed, hanging):
     reply = user("accept", pushed.ref, hanging, "--engine", site.address, "--run", WORKLOAD, "--rounds=3")
     assert reply["verdict"] == "accepted"
+
+
+def test_bisect_finds_the_culprit_and_leaves_no_trial_or_evidence(user, site, upgrades, two_changes):
+    tags = upgrades.tags()
+    reply = user("bisect", *two_changes, "--engine", site.address, "--check=versions")
+    assert reply["culprits"] == [{"kind": "package", "name": "lib", "old": "1", "new": "2"}]
+    assert (reply["pins"], reply["pins_tested"], reply["warnings"]) == (["lib==1", "app==2"], True, [])
+    assert upgrades.tags() == tags and not user("show", two_changes[1])["evidence"]

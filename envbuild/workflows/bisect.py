@@ -1,0 +1,265 @@
+"""bisect: finds a smallest set of the changes from GOOD to BAD that turns GOOD into a failure."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from envbuild.bisection.changes import FOUNDATION, Changes
+from envbuild.bisection.journal import Journal, Step
+from envbuild.bisection.mixing import Mixer
+from envbuild.bisection.pins import Pins, pins_for
+from envbuild.bisection.search import Answer, Purpose, StepStatus, Verdict, search
+from envbuild.bisection.ties import Selection
+from envbuild.checks.runner import Trial
+from envbuild.errors import BadInput, EnvbuildError, Refused, Unavailable
+from envbuild.files import unique
+from envbuild.model.difference import Change
+from envbuild.model.document import digest_of
+from envbuild.model.image import MOST_LAYERS
+from envbuild.model.manifest import Manifest
+from envbuild.model.proving import RunOptions
+from envbuild.places.repository import Repository
+from envbuild.releases import copies
+from envbuild.runners.kinds import kind_of
+from envbuild.runners.options import DeviceRequest, Site
+from envbuild.runners.runner import Access, Cluster, DeviceAccess, Runner
+from envbuild.session import Session
+from envbuild.workflows import accept
+from envbuild.workflows.bisect_images import TrialImages, open_ends
+from envbuild.workflows.bisect_questions import Observation, Question, require_python
+from envbuild.workflows.push import open_repository
+from envbuild.workflows.trials import TestOptions, holding_cards, open_trial
+
+# No other step would fare better after one of these.
+_HOPELESS = ("disk-full", "no-engine", "registry-denied")
+
+
+@dataclass(frozen=True)
+class BisectOptions:
+    question: Question
+    wish: DeviceRequest = field(default_factory=DeviceRequest)
+    engine: str | None = None
+    site: Site = field(default_factory=Site)
+    mounts: Sequence[str] = ()
+    allow_host_tests: bool = False
+    no_card: bool = False
+    # An environment passes only if this many runs in a row do.
+    repeat: int = 1
+    restart: bool = False
+    trial_repository: str | None = None
+
+
+@dataclass(frozen=True)
+class Bisection:
+    good: Manifest
+    bad: Manifest
+    verdict: Verdict
+    # By the key that steps name them with.
+    changes: dict[str, Change]
+    # What moves with the foundation.
+    carried: list[Change]
+    culprits: list[Change]
+    # Each of these makes GOOD fail too.
+    other_causes: list[list[Change]]
+    suspects: list[Change]
+    held_back: list[Change]
+    pins: Pins | None
+    pins_tested: bool
+    steps: list[Step]
+    logs: Path
+    # Why there is no answer.
+    error: EnvbuildError | None
+
+
+def bisect(session: Session, good: Manifest, bad: Manifest, options: BisectOptions) -> Bisection:
+    _validate(session, good, bad, options)
+    runner = session.runner_named(options.engine, options.site)
+    repository = _trial_repository(session, bad, options)
+    key = digest_of([good.id, bad.id, runner.endpoint, _what_decides(options)])
+    with session.using_store(), session.lock(f"bisect {key}", "the same search"), session.store.scratch() as scratch:
+        journal = Journal(session.home, key, restart=options.restart)
+        with TrialImages(session, runner, journal, (good, bad), repository) as trials:
+            changes = Changes(*open_ends(session, good, bad, scratch))
+            if not changes.by_key:
+                raise _nothing_differs(good, bad)
+            mixer = Mixer(changes, session.images, unique())
+            mixer.expect_files()
+            steps = _Steps(session, options, journal, trials, mixer, _open(session, runner, good, bad, options))
+            hard_to_hold = [name for name, change in changes.by_key.items() if change.kind not in ("package", "env")]
+            answer = search(changes.ties, steps.run, hard_to_hold)
+        if answer.verdict != "inconclusive":
+            journal.close()
+    return _result(session, changes, answer, journal.steps)
+
+
+def _validate(session: Session, good: Manifest, bad: Manifest, options: BisectOptions) -> None:
+    accept.validate_mounts(options.mounts)
+    if good.content.id == bad.content.id:
+        raise _nothing_differs(good, bad)
+    if good.platform != bad.platform:
+        message = f"GOOD is for {good.platform} and BAD for {bad.platform}, so no environment lies between them."
+        raise BadInput("other-platform", message, "Give two environments of one platform.")
+    for manifest in (good, bad):
+        require_python(manifest)
+        if len(manifest.layers) >= MOST_LAYERS:
+            message = f"{manifest.label} has {len(manifest.layers)} layers, and a trial needs room for one more."
+            raise Refused("too-many-layers", message, "Use a base with fewer layers.")
+    options.question.prepare(session, good, bad)
+    if good.run != bad.run:
+        session.progress.warn("GOOD and BAD reach their cards in different ways. Every step takes BAD's way.")
+
+
+def _nothing_differs(good: Manifest, bad: Manifest) -> BadInput:
+    message = f"The images of {good.label} and {bad.label} differ in nothing that a check could notice."
+    hint = f"If one fails, look at its host and its checks: `envbuild diff {good.id[:12]} {bad.id[:12]}`."
+    return BadInput("nothing-differs", message, hint)
+
+
+def _what_decides(options: BisectOptions) -> str:
+    """All that can change a step's result. After a longer --wait, the same search goes on."""
+    site = replace(options.site, wait=None)
+    return repr(replace(options, site=site, engine=None, restart=False, trial_repository=None))
+
+
+def _trial_repository(session: Session, bad: Manifest, options: BisectOptions) -> Repository | None:
+    if not kind_of(options.engine).pulls_images:
+        if options.trial_repository:
+            message = "--trial-repository does not apply: this engine is sent its images."
+            raise BadInput("usage", message, "It needs --engine kubernetes://.")
+        return None
+    if options.trial_repository:
+        return open_repository(session, options.trial_repository)
+    # With no origin, the cluster will say that BAD has to be pushed.
+    return copies.origin(session, bad)
+
+
+def _open(
+    session: Session, runner: Runner, good: Manifest, bad: Manifest, options: BisectOptions
+) -> tuple[Trial, Trial]:
+    """Both ends, started in the same way."""
+    good_image = copies.ensure_image(session, good, runner)
+    of_bad = open_trial(session, runner, bad, TestOptions(options.wish, allow_host_tests=options.allow_host_tests))
+    if options.no_card:
+        plain = DeviceAccess(Access(runtime=runner.plain_runtime))
+        of_bad = replace(of_bad, manifest=bad.model_copy(update={"run": RunOptions()}), reach=plain)
+    access = replace(of_bad.reach.access, mounts=[*of_bad.reach.access.mounts, *options.mounts])
+    of_bad = replace(of_bad, reach=replace(of_bad.reach, access=access), must_start=False)
+    return _like(of_bad, good, good_image), of_bad
+
+
+def _like(of_bad: Trial, manifest: Manifest, image: str) -> Trial:
+    """Another image, with BAD's way to the cards and BAD's knowledge of errors."""
+    bad = of_bad.manifest
+    annotations = manifest.annotations.model_copy(update={"errors": bad.annotations.errors})
+    described = manifest.model_copy(update={"run": bad.run, "annotations": annotations})
+    return replace(of_bad, manifest=described, image=image)
+
+
+@dataclass(frozen=True)
+class _Steps:
+    session: Session
+    options: BisectOptions
+    journal: Journal
+    trials: TrialImages
+    mixer: Mixer
+    ends: tuple[Trial, Trial]
+    # The one trial that is on the runner. A SIF takes minutes to make, so it serves the steps that repeat it.
+    _current: dict[Selection, Trial] = field(default_factory=dict)
+
+    def run(self, selection: Selection, purpose: Purpose) -> StepStatus:
+        changes = self.mixer.changes.by_key
+        title = f"step {len(self.journal.steps) + 1} ({purpose}), with {len(selection)} of {len(changes)} changes"
+        step = self.journal.resume(selection, purpose)
+        if not step:
+            began = time.monotonic()
+            seen = self._observe(selection, title)
+            step = Step(
+                purpose=purpose,
+                changes=[key for key in changes if key in selection],
+                result=seen.status,
+                detail=seen.detail,
+                seconds=round(time.monotonic() - began, 3),
+                check_seconds=seen.check_seconds,
+                log=seen.log,
+            )
+            self.journal.add(step)
+        self.session.progress.say(f"{title}: {step.result}{', in an earlier run' if step.resumed else ''}")
+        return step.result
+
+    def _observe(self, selection: Selection, title: str) -> Observation:
+        session, (good, bad) = self.session, self.ends
+        logs = session.logs / "bisect" / f"step-{len(self.journal.steps) + 1}"
+        try:
+            with session.progress.task(title):
+                trial = replace(self._trial(selection), logs=logs)
+                for _ in range(self.options.repeat):
+                    with holding_cards(session, [bad.runner], bad.manifest):
+                        node = self.journal.entries.node
+                        seen = self.options.question.ask(session, trial, good, bad.manifest, node)
+                    self._stay_on_node(seen)
+                    if seen.status != "passed":
+                        break
+        except Unavailable as error:
+            if error.code in _HOPELESS:
+                raise
+            self._current.clear()
+            return Observation("skipped", f"{error.message} {error.hint}")
+        return seen
+
+    def _stay_on_node(self, seen: Observation) -> None:
+        """On another node, a step could differ for another reason than its changes."""
+        if isinstance(self.trials.runner, Cluster) and seen.status != "skipped" and not self.journal.entries.node:
+            self.journal.note_node(seen.host)
+
+    def _trial(self, selection: Selection) -> Trial:
+        good, bad = self.ends
+        if not selection:
+            return good
+        if selection == self.mixer.changes.ties.everything:
+            return bad
+        if selection not in self._current:
+            self._current.clear()
+            mixed = self.mixer.mix(selection)
+            self._current[selection] = _like(bad, mixed, self.trials.obtain(mixed.content))
+        return self._current[selection]
+
+
+def _result(session: Session, changes: Changes, answer: Answer, steps: list[Step]) -> Bisection:
+    causes = [changes.listed(cause) for cause in answer.causes]
+    if causes and not answer.is_rest_tested:
+        session.progress.warn("The pins are not tested: their environment could not run.")
+    return Bisection(
+        good=changes.good.manifest,
+        bad=changes.bad.manifest,
+        verdict=answer.verdict,
+        changes=changes.by_key,
+        carried=changes.carried if FOUNDATION in changes.by_key else [],
+        culprits=causes[0] if causes else [],
+        other_causes=causes[1:],
+        suspects=changes.listed(answer.suspects) if answer.verdict == "inconclusive" else [],
+        held_back=changes.listed(answer.held_back),
+        pins=pins_for(changes, answer.held_back) if causes else None,
+        pins_tested=answer.is_rest_tested,
+        steps=steps,
+        logs=session.logs / "bisect",
+        error=_why_no_answer(answer, steps),
+    )
+
+
+def _why_no_answer(answer: Answer, steps: Sequence[Step]) -> EnvbuildError | None:
+    if answer.verdict == "good-fails":
+        return Refused("good-fails", f"GOOD fails too: {steps[0].detail}", "Give an older GOOD, or look at the host.")
+    if answer.verdict == "bad-passes":
+        hint = "Run it on a host where BAD fails. If it fails only now and then, give --repeat N."
+        return Refused("bad-passes", "BAD passes here.", hint)
+    if answer.verdict == "flaky":
+        same = [(number, step) for number, step in enumerate(steps, 1) if set(step.changes) == answer.suspects]
+        results = ", ".join(f"step {number} {step.result}" for number, step in same)
+        hint = "If only BAD fails now and then, give --repeat N: an environment then has to pass N times in a row."
+        return Refused("flaky", f"The result is flaky. One environment gave two results: {results}.", hint)
+    if answer.verdict == "inconclusive":
+        skipped = next(step for step in reversed(steps) if step.result == "skipped")
+        message = f"Steps that the answer depends on could not run: {skipped.detail}"
+        return Unavailable("inconclusive", message, "The same command tries them again, and keeps the other results.")
+    return None
