@@ -13,6 +13,7 @@ from tests.rig.servers import Registry
 NAMES = [f"small{number:02}" for number in range(32)]
 HEADING = ("Machine", "Culprit", "Runs", "All, s", "In the check, s", "Before the first step, s")
 HEADING += ("A trial beyond its check: median, s", "Worst, s", "All beyond the check, s a run")
+HEADING += ("`docker run` of an empty Python, s", "Load")
 
 
 def _check(culprit: str) -> list[str]:
@@ -24,7 +25,8 @@ def _render(project: Project, version: str, repository: str) -> str:
         modules = {f"{name}/part{number}.py": f"DATA = {os.urandom(2000).hex()!r}\n" for number in range(20)}
         project.wheel(name, version, files=modules | {f"{name}/__init__.py": f"VERSION = {version!r}\n"})
     with_torch(project, packages=["numpy<2", *(f"{name}=={version}" for name in NAMES)])
-    return project.cell("--push", repository)["ref"]
+    project.cell("--no-test")
+    return project.cell("--no-test", "--push", repository)["ref"]
 
 
 def _bisect(machine: Project, title: str, ends: list[str], culprit: str) -> None:
@@ -37,22 +39,19 @@ def _bisect(machine: Project, title: str, ends: list[str], culprit: str) -> None
     before = took - sum(step["seconds"] for step in steps)
     trials = [step["seconds"] - step["check_seconds"] for step in steps[2:]]
     per_run = (took - checking) / len(steps)
-    row(title, culprit, len(steps), took, checking, before, statistics.median(trials), max(trials), per_run)
+    image = machine("show", ends[0])["image"]
+    (plain,) = medians(5, lambda: machine.engine.run(image, "python", "-c", "pass"))
+    figures = (took, checking, before, statistics.median(trials), max(trials), per_run, plain, os.getloadavg()[0])
+    row(title, culprit, len(steps), *figures)
 
 
 def one_among_32(project: Project) -> None:
     with_torch(project)
     with Registry(project.folder / "registry") as registry, PrivateEngine() as empty:
         ends = [_render(project, version, f"{registry.host}/ml/train") for version in "12"]
-        print(f"Load average: {os.getloadavg()[0]:.1f}")
         table(*HEADING)
-        _bisect(project, "The builder, the first time", ends, NAMES[21])
-        _bisect(project, "The builder, again", ends, NAMES[4])
+        _bisect(project, "The one that built them", ends, NAMES[21])
         _bisect(Project(project.folder / "fresh", empty), "Empty home and engine", ends, NAMES[30])
-
-        image = project("show", ends[0])["image"]
-        (plain,) = medians(5, lambda: project.engine.run(image, *_check(NAMES[0])))
-        print(f"\nThe check by plain `docker run`: {plain:.2f} s. Load average: {os.getloadavg()[0]:.1f}")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """What differs between GOOD and BAD, as changes that can be applied one by one, and the ties between them."""
 
-import json
 import re
+import shlex
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from envbuild.bisection.end import End
 from envbuild.bisection.requirements import Installed, RequirementTies
@@ -215,5 +216,14 @@ def _foundation(end: End) -> tuple[str, str]:
 
 
 def _post_install(end: End) -> tuple[str | None, str]:
-    steps = [step for step, _ in end.post_install]
-    return json.dumps(steps, ensure_ascii=False) if steps else None, digest_of(end.post_install)
+    commands = [_as_written(step) for step, _ in end.post_install]
+    return "; ".join(commands) or None, digest_of(end.post_install)
+
+
+def _as_written(step: str) -> str:
+    """An image's history has each command inside the shell's call."""
+    with suppress(ValueError, IndexError):
+        words = shlex.split(step.removesuffix(" # buildkit"))
+        if words[-2] == "-c":
+            return words[-1]
+    return step

@@ -126,7 +126,7 @@ class _Search:
     def _confirm_end(self, end: Selection, purpose: Purpose, expected: StepStatus, otherwise: Verdict) -> None:
         status = self._result(end, purpose)
         if not status:
-            raise _NoAnswer("inconclusive", self._all)
+            raise _NoAnswer("inconclusive")
         if status != expected:
             self._repeat(end, purpose, lambda: self._ran.count(end) >= _RUNS_OF_A_WRONG_END)
             raise _NoAnswer(otherwise)

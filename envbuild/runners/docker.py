@@ -107,8 +107,8 @@ class DockerRunner:
         image.copy_to(self.place(image.name))
         return image.name
 
-    def discard(self, name: str, image_id: str) -> None:
-        self.engine.untag(name)
+    def discard(self, name: str, image_id: str) -> bool:
+        return self.engine.untag(name) or not self.engine.inspect(name)
 
     def device_access(self, image: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
         return reach_devices(self, self.engine, image, options, wish)

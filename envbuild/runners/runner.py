@@ -148,8 +148,8 @@ class Runner(Protocol):
     def obtain(self, image: ImageSource) -> str:
         """Brings the image within reach of jobs, and returns their name for it."""
 
-    def discard(self, name: str, image_id: str) -> None:
-        """Removes what `obtain` has made here of an `ImageSource` with that name and content, if anything."""
+    def discard(self, name: str, image_id: str) -> bool:
+        """Removes what `obtain` made of the `ImageSource` with that name and id. False if a container still has it."""
 
     def device_access(self, image: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
         """`image` serves only to look at the host, where the stack needs that."""

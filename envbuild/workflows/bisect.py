@@ -260,6 +260,7 @@ def _why_no_answer(answer: Answer, steps: Sequence[Step]) -> EnvbuildError | Non
         return Refused("flaky", f"The result is flaky. One environment gave two results: {results}.", hint)
     if answer.verdict == "inconclusive":
         skipped = next(step for step in reversed(steps) if step.result == "skipped")
-        message = f"Steps that the answer depends on could not run: {skipped.detail}"
+        what = "Steps that the answer depends on" if answer.suspects else skipped.purpose.upper()
+        message = f"{what} could not run: {skipped.detail}"
         return Unavailable("inconclusive", message, "The same command tries them again, and keeps the other results.")
     return None

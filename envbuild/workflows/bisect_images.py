@@ -1,5 +1,6 @@
 """bisect's images: the two ends in the store, and one trial at a time on a runner."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,11 +19,12 @@ from envbuild.places.repository import Repository
 from envbuild.releases import copies
 from envbuild.runners.runner import Runner
 from envbuild.session import Session
-from envbuild.tasks import in_parallel, stop_if_interrupted
+from envbuild.tasks import in_parallel
 
 # No channel may have such a tag, and no manifest's tag ends in 16 digits.
 TRIAL_TAG_PREFIX = f"{RECORD_TAG_PREFIX}trial-"
 _LAYERS_AT_ONCE = 4
+_TRIES_TO_DISCARD, _PAUSE_SECONDS = 10, 0.1
 
 
 def open_ends(session: Session, good: Manifest, bad: Manifest, scratch: Path) -> tuple[End, End]:
@@ -86,11 +88,17 @@ class TrialImages:
         """A step's result must not be lost over this, and `gc` removes what is left."""
         if trial := self.journal.entries.trial:
             with suppress(EnvbuildError):
-                self.runner.discard(trial.tag, trial.image)
                 self._delete_from_registry(trial.image)
-                # After Ctrl-C its container may not have been gone yet, so the note stays.
-                stop_if_interrupted()
-                self.journal.note_trial(None)
+                if self._discard(trial):
+                    self.journal.note_trial(None)
+
+    def _discard(self, trial: TrialName) -> bool:
+        """After Ctrl-C, its container takes a moment to go."""
+        for _ in range(_TRIES_TO_DISCARD):
+            if self.runner.discard(trial.tag, trial.image):
+                return True
+            time.sleep(_PAUSE_SECONDS)
+        return False
 
     def _delete_from_registry(self, image_id: str) -> None:
         pushed = self.repository and self.repository.get(_registry_tag(image_id))

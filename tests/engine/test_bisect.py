@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.rig import oracle, packages
+from tests.rig import oracle, packages, vendors
 from tests.rig.engine import BASE, CACHE, SMALL, wait_until
 
 
@@ -129,6 +129,16 @@ def test_a_killed_search_goes_on_and_skips_what_cannot_run(two_changes, fresh, e
     process.send_signal(signal.SIGKILL)
     process.communicate()
     assert len(trial_images(engine)) == 1
+    (journal,) = (fresh.home / "bisect").iterdir()
+    trial, before = json.loads(journal.read_text())["trial"], fresh("gc", "--dry-run")
+    fresh.write(f"home/sif/{trial['image']}.sif", "as Apptainer would have left it")
+    assert trial["tag"] in before["images"] and fresh("gc", "--dry-run")["files"] == before["files"] + 1
+
+    process = fresh.start("bisect", *arguments)
+    wait_until(lambda: runs.read_text().count("21") == 2, "that trial again")
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    assert (process.returncode, trial_images(engine)) == (130, [])
 
     hang.rename(hang.with_name("skip"))
     reply = bisect(fresh, *arguments, code=3)
@@ -170,6 +180,27 @@ def test_a_slowdown_is_found_and_no_verdict_is_kept(upgrades, fresh):
     assert "Slowdown 50.0%" in reply["steps"][1]["detail"]
     assert yaml.safe_load(reply["pins_yaml"]) == {"env": {"WAIT": "1"}}
     assert not fresh("show", bad)["evidence"] and not list(fresh.folder.glob("*.html"))
+
+
+def test_torch_and_its_plugin_move_together_with_what_post_install_made_of_them(upgrades, fresh, engine):
+    keys = {"stack": "musa", "base": engine.derive("rig/small-musa:1", files=vendors.musa_sdk("5.2.0"))}
+    keys["sources"] = {"default": "./wheels", "vendor": "./wheels"}
+    upgrades.builder.wheel("numpy", "1.26.4")
+    ends = []
+    for torch, plugin in (("2.9.1", "2.9.1"), ("2.11.0", "2.11.0.post1")):
+        upgrades.builder.wheel("torch", torch)
+        upgrades.builder.wheel("torch_musa", plugin)
+        patch = f"echo PATCHED = VERSION >> {packages.SITE}/torch/__init__.py"
+        axes = {"sdk": "5.2", "torch": torch, "torch_musa": plugin}
+        ends.append(upgrades.push(axes=axes, post_install=[patch], **keys)["ref"])
+    command = python("import sys, torch, torch_musa; sys.exit(torch.PATCHED == '2.11.0')")
+
+    reply = bisect(fresh, *ends, *command, code=3)
+    assert reply["error"]["message"].startswith("GOOD could not run") and not reply["culprits"]
+    reply = bisect(fresh, *ends, "--no-card", *command)
+    assert names(reply["culprits"]) == ["torch", "torch-musa"]
+    assert reply["changes"][0]["kind"] == "post_install" and reply["changes"][0]["old"].startswith(patch)
+    assert yaml.safe_load(reply["pins_yaml"]) == {"axes": {"torch": "2.9.1", "torch_musa": "2.9.1"}}
 
 
 def test_what_cannot_be_searched_is_refused(two_changes, fresh):

@@ -105,8 +105,9 @@ class ApptainerRunner:
     def obtain(self, image: ImageSource) -> str:
         return self._sifs.obtain(image)
 
-    def discard(self, name: str, image_id: str) -> None:
+    def discard(self, name: str, image_id: str) -> bool:
         self._sifs.discard(image_id)
+        return True
 
     def device_access(self, image: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
         return reach_cards(options, wish)

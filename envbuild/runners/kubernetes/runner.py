@@ -50,8 +50,9 @@ class KubernetesRunner:
         self._platforms[name] = image.content.platform
         return name
 
-    def discard(self, name: str, image_id: str) -> None:
+    def discard(self, name: str, image_id: str) -> bool:
         """Each node's kubelet removes the images that no pod uses."""
+        return True
 
     def device_access(self, image: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
         return self._pods.device_access(options, wish)

@@ -52,8 +52,9 @@ class SlurmRunner:
     def obtain(self, image: ImageSource) -> str:
         return self._queue.sifs.obtain(image)
 
-    def discard(self, name: str, image_id: str) -> None:
+    def discard(self, name: str, image_id: str) -> bool:
         self._queue.sifs.discard(image_id)
+        return True
 
     def device_access(self, image: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
         return ask_for_cards(options, wish, self._site)
