@@ -109,7 +109,7 @@ class Catalog:
                 self._session.progress.warn(message)
             return self._records.evidence(manifest.id, ledger.evidence(manifest.id))
 
-        ledger.add_evidence([record for records in self.read_each(read, manifests) for record in records])
+        ledger.add_received_evidence([record for records in self.read_each(read, manifests) for record in records])
 
     def require_records(self) -> None:
         """A mistyped name must not read as "nothing holds that package"."""

@@ -121,3 +121,11 @@ def test_a_cluster_runs_collectives_across_nodes_and_finds_the_faulty_one(user, 
     plug_in_musa(site.nodes["n2"], fault="wrong-product")
     reply = user("test", pushed.ref, "--engine", site.address, "--each-node", "--check=matmul", code=1)
     assert {host["node"]: host["result"] for host in reply["hosts"]} == {"n1": "passed", "n2": "failed"}
+
+
+def test_bisect_finds_the_culprit_and_leaves_no_trial_or_evidence(user, site, upgrades, two_changes):
+    tags = upgrades.tags()
+    reply = user("bisect", *two_changes, "--engine", site.address, "--check=versions")
+    assert reply["culprits"] == [{"kind": "package", "name": "lib", "old": "1", "new": "2"}]
+    assert (reply["pins"], reply["pins_tested"], reply["warnings"]) == (["lib==1", "app==2"], True, [])
+    assert upgrades.tags() == tags and not user("show", two_changes[1])["evidence"]

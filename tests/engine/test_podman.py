@@ -126,6 +126,7 @@ def test_an_image_that_needs_a_shell_is_what_docker_would_have_built(alone, podm
     assert statuses(project("test", "default", "--engine", PODMAN)) == {"pins": "passed"}
     alone.env["DOCKER_CONFIG"] = engine.env["DOCKER_CONFIG"]
     assert statuses(alone("test", "default", "--engine", engine.url)) == {"pins": "passed"}
+    print(alone("gc", "--dry-run")["images"])
     (foundation,) = alone("gc")["images"]
     assert foundation.startswith("envbuild-foundation:") and not podman.inspect(foundation)
 
