@@ -26,7 +26,7 @@ def package_axes(stack: Stack | None) -> dict[str, str]:
 def vendor_ties(
     good: Manifest, bad: Manifest, change_of: Callable[[str], str | None], foundation: str | None
 ) -> Iterator[Tie]:
-    # A plugin such as torch_musa is compiled against one torch.
+    # A vendor's plugin is compiled against one torch.
     for framework in (check.framework for check in (*good.checks, *bad.checks) if check.framework):
         changes = filter(None, (change_of(package_name(name)) for name in (framework.probe, *framework.imports)))
         for pair in pairwise(changes):

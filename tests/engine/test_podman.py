@@ -126,9 +126,9 @@ def test_an_image_that_needs_a_shell_is_what_docker_would_have_built(alone, podm
     assert statuses(project("test", "default", "--engine", PODMAN)) == {"pins": "passed"}
     alone.env["DOCKER_CONFIG"] = engine.env["DOCKER_CONFIG"]
     assert statuses(alone("test", "default", "--engine", engine.url)) == {"pins": "passed"}
-    print(alone("gc", "--dry-run")["images"])
-    (foundation,) = alone("gc")["images"]
-    assert foundation.startswith("envbuild-foundation:") and not podman.inspect(foundation)
+    removed = alone("gc")["images"]
+    assert {tag.partition(":")[0] for tag in removed} == {"envbuild-foundation"}
+    assert not any(map(podman.inspect, removed))
 
 
 def test_render_builds_from_source_on_podman_where_docker_has_no_socket(alone):
