@@ -34,8 +34,10 @@ def pins_for(changes: Changes, held: Selection) -> Pins:
             requirements.append(requirement)
         if key in held:
             notes += _notes_on(change, changes)
-        # An axis pins its package, and an index has no copy of a checkout.
-        if requirement and change.name not in axes and not _is_checkout(change.name, end):
+        # An axis admits later builds and post-releases, so it holds nothing back by itself.
+        needs_line = key in held or change.name not in axes
+        # An index has no copy of a checkout.
+        if requirement and needs_line and not _is_checkout(change.name, end):
             packages.append(f"  - {_quoted(requirement)}" + (_comment("held back") if key in held else ""))
 
     held_changes = changes.listed(held)
@@ -100,12 +102,24 @@ def _notes_on(change: Change, changes: Changes) -> Iterator[str]:
 
 
 def _other_lines(change: Change, changes: Changes) -> Iterator[str]:
-    old, new = (end.manifest.annotations.base for end in (changes.good, changes.bad))
     if change.kind == "foundation":
-        if old and new and old.image != new.image:
-            yield f"base: {_quoted(old.image)}{_comment('held back')}"
-        yield _note(f"Keep GOOD's foundation, with its `system`, `archives` and `pre_install`: {change.old}.")
+        yield from _foundation_lines(change, changes)
     elif change.kind == "env" and change.old is None:
         yield _note(f"Take {change.name} out of `env`.")
     elif change.kind not in ("package", "env"):
         yield _note(f"Keep GOOD's {change.kind} ({change.name}): {change.old or 'none'}.")
+
+
+def _foundation_lines(foundation: Change, changes: Changes) -> Iterator[str]:
+    old, new = (end.manifest.annotations.base for end in (changes.good, changes.bad))
+    stack = shipped_stack(changes.good.manifest)
+    if old and new and old.image != new.image:
+        if stack and stack.recipes:
+            # A `base` in the matrix turns off the stack's recipe, which may be what installs the SDK.
+            yield _note(f"If the matrix sets `base`, set it to {old.image}.")
+        else:
+            yield f"base: {_quoted(old.image)}{_comment('held back')}"
+    yield _note(f"Keep GOOD's foundation, with its `system`, `archives`, `python` and `pre_install`: {foundation.old}.")
+    for change in changes.carried:
+        if change.kind in ("env", "config", "post_install"):
+            yield _note(f"If the matrix sets {change.kind} ({change.name}), keep GOOD's: {change.old or 'none'}.")

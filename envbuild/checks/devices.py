@@ -22,6 +22,8 @@ class Obstacle:
     known: KnownError | None = None
     output: str = ""
     remedy: str = "Run `envbuild doctor --stack STACK`, or `envbuild test` on a host with a card."
+    # The tool said nothing, as it does when a card is stuck.
+    is_silence: bool = False
 
 
 def device_steps(reader: DeviceReader | None) -> list[Step]:
@@ -44,10 +46,10 @@ def judge_devices(
     output = "\n".join(result.output for result in results).strip()
     first = results[0]
     if first.timed_out:
-        return host, Obstacle("failed", f"{tool} did not answer in {_TIMEOUT} s")
+        return host, Obstacle("failed", f"{tool} did not answer in {_TIMEOUT} s", is_silence=True)
     if first.exit_code == 0 and not first.output.strip():
         detail = f"{tool} printed nothing"
-        return host, Obstacle("failed", detail, diagnose(errors, detail, ""))
+        return host, Obstacle("failed", detail, diagnose(errors, detail, ""), is_silence=True)
     if known := diagnose(errors, "", output):
         line = next((line for line in output.splitlines() if re.search(known.pattern, line)), output[:200])
         return host, Obstacle(known.status, line.strip(), known, output)

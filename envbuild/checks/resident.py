@@ -50,6 +50,9 @@ class Resident:
         ended, self._running, self._container = self._running, None, None
         if hold_up := ended.result().hold_up:
             raise Unavailable("job-not-run", f"The job did not run: {hold_up.reason}", hold_up.remedy)
+        if not ended.result().container_started:
+            message = f"The container did not start: {ended.result().trouble}"
+            raise Unavailable("job-not-run", message, "`envbuild test` on that environment says more.")
         return StepResult(step["name"], error=ended.result().trouble)
 
     def close(self) -> None:

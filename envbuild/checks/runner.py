@@ -42,8 +42,10 @@ class Trial:
     reach: DeviceAccess
     logs: Path
     allow_host_tests: bool = False
-    # With no card to blame, a container that does not start is otherwise a failure of the image.
+    # If False, a container that does not start or a card that does not answer is no failure of the image.
     must_start: bool = True
+    # The user's own, which a check keeps when it has to run with no card.
+    mounts: Sequence[str] = ()
 
     @property
     def _errors(self) -> list[KnownError]:
@@ -102,6 +104,8 @@ class Trial:
         if not reader:
             return _Attempt(plan, host)
         seen, obstacle = judge_devices(reader, device_results(plan), self._errors)
+        if obstacle and obstacle.is_silence and not self.must_start:
+            obstacle = replace(obstacle, status="not-run")
         return _Attempt(plan, seen.model_copy(update={"name": host.name, "runtime": host.runtime}), obstacle)
 
     @property
@@ -115,9 +119,11 @@ class Trial:
             return attempts
         again = [index for index, attempt in enumerate(attempts) if _may_run_without_cards(attempt)]
         nodes = [attempts[index].plan.node for index in again]
-        plans = Plan(self.manifest, self.image, steps, Access()).run_on(self.runner, nodes)
+        plans = Plan(self.manifest, self.image, steps, Access(mounts=self.mounts)).run_on(self.runner, nodes)
         completed = list(attempts)
         for index, plan in zip(again, plans, strict=True):
+            if not (plan.container_started or plan.hold_up or self.must_start):
+                plan = replace(plan, hold_up=HoldUp(f"the container did not start: {plan.trouble}", "Try again."))
             host = attempts[index].host.model_copy(update={"name": plan.node or attempts[index].host.name})
             completed[index] = replace(attempts[index], plan=plan, host=host)
         return completed

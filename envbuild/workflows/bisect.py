@@ -144,7 +144,7 @@ def _open(
         plain = DeviceAccess(Access(runtime=runner.plain_runtime))
         of_bad = replace(of_bad, manifest=bad.model_copy(update={"run": RunOptions()}), reach=plain)
     access = replace(of_bad.reach.access, mounts=[*of_bad.reach.access.mounts, *options.mounts])
-    of_bad = replace(of_bad, reach=replace(of_bad.reach, access=access), must_start=False)
+    of_bad = replace(of_bad, reach=replace(of_bad.reach, access=access), must_start=False, mounts=options.mounts)
     return _like(of_bad, good, good_image), of_bad
 
 
@@ -262,5 +262,6 @@ def _why_no_answer(answer: Answer, steps: Sequence[Step]) -> EnvbuildError | Non
         skipped = next(step for step in reversed(steps) if step.result == "skipped")
         what = "Steps that the answer depends on" if answer.suspects else skipped.purpose.upper()
         message = f"{what} could not run: {skipped.detail}"
-        return Unavailable("inconclusive", message, "The same command tries them again, and keeps the other results.")
+        hint = "The same command tries them again, on a cluster's same node. --restart begins anew, on any node."
+        return Unavailable("inconclusive", message, hint)
     return None

@@ -1,5 +1,6 @@
 """What bisect asks of each environment: a check, the user's command, or the acceptance run. None leaves evidence."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -95,7 +96,10 @@ class Command:
         check = CheckDefinition(name="command", run=script, timeout=self.timeout or _COMMAND_TIMEOUT)
         (evidence,) = trial.run_on([node], [check])
         seen = _worst(evidence.checks, evidence.host.name)
-        return replace(seen, status="skipped") if seen.detail.startswith(f"exit status {_CANNOT_TELL}") else seen
+        if ending := re.match(r"exit status ([1-9]\d*)", seen.detail):
+            # Even where a stack would blame the host for what it printed.
+            return replace(seen, status="skipped" if int(ending[1]) == _CANNOT_TELL else "failed")
+        return seen
 
 
 @dataclass(frozen=True)

@@ -200,7 +200,19 @@ def test_torch_and_its_plugin_move_together_with_what_post_install_made_of_them(
     reply = bisect(fresh, *ends, "--no-card", *command)
     assert names(reply["culprits"]) == ["torch", "torch-musa"]
     assert reply["changes"][0]["kind"] == "post_install" and reply["changes"][0]["old"].startswith(patch)
-    assert yaml.safe_load(reply["pins_yaml"]) == {"axes": {"torch": "2.9.1", "torch_musa": "2.9.1"}}
+    # An axis alone would also admit a later post-release.
+    exact = ["torch==2.9.1", "torch-musa==2.9.1"]
+    assert yaml.safe_load(reply["pins_yaml"]) == {"axes": {"torch": "2.9.1", "torch_musa": "2.9.1"}, "packages": exact}
+    pasted = {"axes": {"sdk": "5.2", "torch": "2.9.1", "torch_musa": "2.9.1"}, "packages": exact}
+    assert fresh("show", upgrades.push(**keys | pasted)["ref"])["packages"]["torch-musa"] == "2.9.1"
+
+    # A check that needs no card runs on this host, which has none, and keeps its mount.
+    shutil.rmtree(fresh.home)
+    check = {"name": "data", "run": "ls /mnt/marker && python -c 'import lib; assert lib.VERSION < \"2\"'"}
+    keys |= pasted | {"checks": [check | {"device": False}]}
+    ends = [upgrades.push(**keys | {"packages": [f"lib=={version}"]})["ref"] for version in "12"]
+    mount = f"--mount={fresh.write('data/marker', '').parent}:/mnt:ro"
+    assert names(bisect(fresh, *ends, "--check=data", mount)["culprits"]) == ["lib"]
 
 
 def test_what_cannot_be_searched_is_refused(two_changes, fresh):
