@@ -45,6 +45,9 @@ class Clause:
 
     def holds_for_python(self, installed: str) -> bool:
         with suppress(InvalidSpecifier, InvalidVersion):
+            if self.operator == "<":
+                # pip leaves 2.6.0a0 out of <2.6, but it lacks the fixes of 2.6 all the same.
+                return Version(installed) < Version(self.version)
             specifier = Specifier(f"{self.operator}{self.version}{'.*' if self.is_series else ''}")
             return specifier.contains(Version(installed), prereleases=True)
         # Old packages have versions that PEP 440 does not know, and one name may be both kinds of package.

@@ -27,6 +27,7 @@ OPEN_EULER = Inventory(system={"openssl-libs": "1.1.1wa-10.oe2203sp4", "NetworkM
         (DEBIAN, "torch==2.13", "torch==2.13.0+musa"),
         (DEBIAN, "torch_musa>=2.11", "torch.musa<2.9"),
         (DEBIAN, "triton>=3", "triton>=3.2.0"),
+        (DEBIAN, "triton<3.2", "triton<3.2.0rc1"),
         (DEBIAN, "pytz<2005", "pytz>2005"),
         (DEBIAN, "libssl*<3.0.13", "libssl<3.0.13"),
         (DEBIAN, "libssl3==3.0.11", "libssl3>3.0.11"),
