@@ -36,6 +36,8 @@ def keys_of(
     if not sign and (vouch or log):
         raise BadInput("usage", f"{'--vouch' if vouch else '--transparency-log'} needs --sign.", "Add --sign KEY.")
     from_variable = [key.strip() for key in os.environ.get(_VARIABLE, "").split(",") if key.strip()]
+    if _VARIABLE in os.environ and not (verify or from_variable):
+        raise BadInput("usage", f"{_VARIABLE} is set, and names no key.", "Give it one, or unset it.")
     return Keys(sign, tuple(verify or from_variable), vouch, log, _password(sign) if sign else None)
 
 

@@ -50,11 +50,12 @@ _FORMAT_4 = (
     "CREATE INDEX signatures_by_subject ON signatures (subject)",
     # The records that were made elsewhere, which --sign must not take for this home's word.
     "CREATE TABLE received (id TEXT PRIMARY KEY)",
-    # Earlier formats did not note that. What has to do with a registry or an import may have come from there.
-    "INSERT INTO received SELECT id FROM evidence"
-    " WHERE manifest IN (SELECT manifest FROM origins UNION SELECT manifest FROM holds)",
+    # Earlier formats did not note that. Any evidence may have been imported, and so may the releases of held images.
+    "INSERT INTO received SELECT id FROM evidence",
     "INSERT OR IGNORE INTO received SELECT record_id(json) FROM releases"
     " WHERE manifest IN (SELECT manifest FROM holds)",
+    # Manifests that were only read in a registry. On a shared engine, their images are someone else's.
+    "CREATE TABLE only_read (manifest TEXT PRIMARY KEY)",
 )
 # Each takes a file of the format before it to its own.
 _MIGRATIONS = (_FORMAT_1, _FORMAT_2, _FORMAT_3, _FORMAT_4)

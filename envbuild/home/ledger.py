@@ -60,6 +60,8 @@ class Ledger:
             if not known or known.annotations != manifest.annotations:
                 row = (manifest.id, manifest.annotations.created, json.dumps(manifest.stored()))
                 self.db.query("INSERT OR REPLACE INTO manifests VALUES (?, ?, ?)", *row)
+            if latest:
+                self.note_used(manifest.id)
             # Only what changes is written: a commit costs a flush to disk.
             if latest and self.latest(manifest.name, manifest.cell) != [manifest.id]:
                 self.db.query(
@@ -68,6 +70,20 @@ class Ledger:
             if build and self.db.column("SELECT manifest FROM builds WHERE key = ?", build) != [manifest.id]:
                 self.db.query("INSERT OR REPLACE INTO builds VALUES (?, ?)", build, manifest.id)
         return manifest
+
+    def add_remote_manifest(self, manifest: Manifest) -> None:
+        """One that this home did not know, and has read in a registry."""
+        with self.db.transaction():
+            self.add_manifest(manifest)
+            self.db.query("INSERT OR IGNORE INTO only_read VALUES (?)", manifest.id)
+
+    def note_used(self, manifest_id: str) -> None:
+        if self.db.query("SELECT 1 FROM only_read WHERE manifest = ?", manifest_id):
+            self.db.query("DELETE FROM only_read WHERE manifest = ?", manifest_id)
+
+    def used_manifests(self) -> list[Manifest]:
+        """Those whose image this home has made, or has brought somewhere."""
+        return self._manifests("WHERE id NOT IN (SELECT manifest FROM only_read)")
 
     def manifest(self, manifest_id: str) -> Manifest | None:
         return next(iter(self._manifests("WHERE id = ?", manifest_id)), None)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import cast
 
 from envbuild.model.image import Image
 from envbuild.places.blobs import DOCKER_MANIFEST, OCI_MANIFEST, Blob, Descriptor, descriptors_in, manifest_of
@@ -69,7 +68,7 @@ class RegistryPlace:
         if sent != self._listed:
             manifest = registry_manifest(image, sent)
             self.repository.put_permanent(self.tag, manifest)
-            self.spool.store.remember(self._memo, manifest.digest)
+            self.spool.store.remember(self._memo, [manifest.raw.decode(), manifest.media_type])
             return
         top, own = self.repository.get(self.tag), self.repository.for_platform(self.tag, image.platform)
         if own and own != top:
@@ -78,11 +77,12 @@ class RegistryPlace:
 
     @property
     def _memo(self) -> list[str]:
-        return ["pushed", str(self.repository.name), self.tag]
+        return ["sent", str(self.repository.name), self.tag]
 
-    def digest_as_sent(self) -> str | None:
+    def as_sent(self) -> RemoteImage | None:
         """For an image that a policy keeps from being read back. None unless this home has sent it."""
-        return cast(str | None, self.spool.store.recall(self._memo))
+        known = self.spool.store.recall(self._memo)
+        return RemoteImage(known[0].encode(), known[1]) if known else None
 
     def _send(self, image: Image, part: str, blobs: Mapping[str, Blob]) -> Descriptor:
         if part in self._found:

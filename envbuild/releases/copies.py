@@ -51,6 +51,7 @@ def can_restore(session: Session, manifest: Manifest) -> bool:
 
 def ensure_image(session: Session, manifest: Manifest, runner: Runner | None = None) -> str:
     """Restores the image if it is gone, and returns the runner's name for it. It is never rebuilt."""
+    session.ledger.note_used(manifest.id)
     return (runner or session.runner).obtain(StoredImage(session, manifest))
 
 
@@ -208,7 +209,7 @@ def fetch_manifest(session: Session, repository: Repository, manifest_id: str) -
         return known[0]
     manifest = records.manifest(manifest_id)
     with ledger.db.transaction():
-        ledger.add_manifest(manifest)
+        ledger.add_remote_manifest(manifest)
         ledger.add_origin(manifest.id, str(repository.name))
     return manifest
 

@@ -42,6 +42,10 @@ def export(
         selection = select(session, refs, without, evidence_only=evidence_only, keep=keep)
         at_site = selection.at_site
         registries = _Registries(session, selection.repositories)
+        for manifest in selection.manifests.values():
+            # Its signatures come from there, and name that evidence.
+            if repository := registries.of(manifest):
+                copies.fetch_evidence(session, repository, manifest)
         images = _images(session, selection, registries)
         left_out = {blob for one, manifest in at_site.items() for blob in registries.layer_blobs(one, manifest)}
         bases, locked_files = _inputs(session, inputs) if inputs else ({}, [])

@@ -49,7 +49,7 @@ def collect(session: Session, keep: int, *, dry_run: bool, accept_loss: bool = F
 
         tags = _unneeded_tags(session, needs) if session.has_engine else []
         files = [store.path(sha256) for sha256 in store.digests() if sha256 not in needs.files]
-        images = {manifest.content.id for manifest in ledger.manifests()}
+        images = {manifest.content.id for manifest in ledger.used_manifests()}
         files += unneeded_sif_files(session.home, (images - needs.parts) | trial_images(session.home))
         files += [path for path in journals(session.home) if path.stat().st_mtime < recently]
         collected = Collected(tags, len(files), sum(path.stat().st_size for path in files))
@@ -85,7 +85,7 @@ def _needs_of(session: Session, kept_ids: set[str]) -> _Needs:
 
 
 def _unneeded_tags(session: Session, needs: _Needs) -> list[str]:
-    manifests = session.ledger.manifests()
+    manifests = session.ledger.used_manifests()
     ours = {manifest.image for manifest in manifests if manifest.id not in needs.manifests}
     ours |= {one.annotations.base.local_tag for one in manifests if one.annotations.base}
     ours -= {base.local_tag for base in needs.bases}

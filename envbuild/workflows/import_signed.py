@@ -63,13 +63,19 @@ def _has_signed_image(verifier: Verifier, find: Find, contents: Contents, manife
 def _signed_evidence(
     session: Session, verifier: Verifier, find: Find, contents: Contents, manifest: Manifest
 ) -> list[Evidence]:
-    """A record with a failure is taken too: that counts though it is unsigned."""
     records = [record for record in contents.evidence if record.manifest == manifest.id]
     signed = verifier.evidence(find("evidence", manifest.id))
-    taken = [record for record in records if record.id in signed or record.failures]
-    if unsigned := len(records) - len(taken):
-        what = f"{unsigned} of the evidence records of {manifest.label} are not signed by a trusted key"
+    unsigned = [record for record in records if record.id not in signed and _vouches_for_anything(record)]
+    if unsigned:
+        hosts = ", ".join(sorted({record.host.name for record in unsigned}))
+        what = f"Evidence of {manifest.label} from {hosts} is not signed by a trusted key"
         if manifest in contents.asked:
-            raise _refusal("unsigned-evidence", what)
-        session.progress.warn(f"{what}, and are left out.")
-    return taken
+            hint = "Run `envbuild push REF REPOSITORY --sign KEY` in the home that ran those tests, and export again."
+            raise Refused("unsigned-evidence", f"{what}. Nothing was imported.", hint)
+        session.progress.warn(f"{what}, and is left out.")
+    return [record for record in records if record not in unsigned]
+
+
+def _vouches_for_anything(record: Evidence) -> bool:
+    """A failure counts though it is unsigned. But a later command with no key would count a pass beside it too."""
+    return bool(record.supersedes) or any(result.status == "passed" for result in record.checks)

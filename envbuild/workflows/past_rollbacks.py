@@ -41,6 +41,7 @@ def _histories(channel: Channel) -> Iterator[tuple[str, Callable[[], History]]]:
 
 def _last_rollback_from(manifest: Manifest, history: History) -> Release | None:
     for release, before in itertools.pairwise(history.newest_first()):
-        if release.action == "rollback" and before.manifest == manifest.id:
+        # A rollback that is repeated to sign it stays on the same environment.
+        if release.action == "rollback" and before.manifest == manifest.id != release.manifest:
             return release
     return None

@@ -75,11 +75,11 @@ def _push_image_and_records(session: Session, manifest: Manifest, repository: Re
     except Blocked as error:
         # The image has to be there before it can be signed or scanned.
         copies.push_records(session, manifest, repository, evidence)
-        sent = RegistryPlace(repository, manifest.tag, session.images).digest_as_sent()
+        sent = RegistryPlace(repository, manifest.tag, session.images).as_sent()
         if not sent:
             error.message += " Its evidence was pushed."
             raise
-        return sent, error
+        return sent.digest, error
     copies.push_records(session, manifest, repository, evidence)
     return digest, None
 

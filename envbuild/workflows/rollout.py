@@ -72,8 +72,8 @@ def rollout(
 
 def _require_signed(signed: SignedChannel, live: Release, manifest: Manifest, image: ImageName) -> None:
     if not signed.history.has(live):
-        back = f"Otherwise `envbuild rollback {signed.channel} --sign KEY` goes back."
-        raise signed.refusal(live, f"{signed.how_to_start} {back}")
+        back = f"Otherwise `envbuild rollback {signed.channel} --sign KEY` goes one release further back."
+        raise signed.refusal(live, f"{signed.how_to_sign(live)} {back}")
     require_signed_image(signed.verifier, signed.channel.session.repository(image), manifest, image.digest or "")
 
 

@@ -55,6 +55,12 @@ class SignedChannel:
         message = f"Release {release.number} of {self.channel} is not signed for that channel by a trusted key."
         return Refused("unsigned-release", message, hint)
 
+    def how_to_sign(self, release: Release) -> str:
+        """Vouching for the history would also sign whatever a rollback has just undone."""
+        if release.action == "rollback" and release == self.channel.history().live:
+            return f"If it is yours, run `envbuild rollback {self.channel} --to {release.manifest[:12]} --sign KEY`."
+        return self.how_to_start
+
     @property
     def how_to_start(self) -> str:
         command = f"envbuild promote {self.channel} {self.channel} --sign KEY --vouch"

@@ -12,7 +12,7 @@ from envbuild.model.release import Release
 from envbuild.model.signature import Payload, Signature
 from envbuild.model.trust import Keys
 from envbuild.places.registry import RegistryPlace
-from envbuild.places.repository import Repository
+from envbuild.places.repository import RemoteImage, Repository
 from envbuild.releases import exact_image
 from envbuild.releases.signing import cosign
 from envbuild.releases.signing.verifier import Verifier, among
@@ -68,15 +68,16 @@ class Signer:
         if not image.registry:
             return
         repository = self._session.repository(image)
-        if RegistryPlace(repository, manifest.tag, self._session.images).digest_as_sent() == image.digest:
-            return
-        if not self._has_true_layers(manifest, repository, image.digest or ""):
+        # What this home has sent may hold another repository's layers, unread. It only saves asking for the manifest.
+        sent = RegistryPlace(repository, manifest.tag, self._session.images).as_sent()
+        remote = sent if sent and sent.digest == image.digest else repository.get(image.digest or "")
+        if not (remote and self._has_true_layers(manifest, repository, remote)):
             message = f"{image} does not have the layers of {manifest.label}, and was not signed."
             raise Refused("altered-image", message, f"Delete the tag {manifest.tag}, and push it again.")
 
-    def _has_true_layers(self, manifest: Manifest, repository: Repository, digest: str) -> bool:
-        remote, store = repository.get(digest), self._session.images
-        if not remote or len(remote.data["layers"]) != len(manifest.layers):
+    def _has_true_layers(self, manifest: Manifest, repository: Repository, remote: RemoteImage) -> bool:
+        store = self._session.images
+        if len(remote.data["layers"]) != len(manifest.layers):
             return False
         for layer, descriptor in exact_image.listed_layers(remote, manifest.content):
             memo = ["layer in", descriptor.sha256]

@@ -114,7 +114,7 @@ def _releases(channel: Channel, verifier: Verifier, ref: str) -> Iterator[Findin
     signed = SignedChannel(channel, verifier)
     release, history = signed.release_named(ref), signed.history
     if not history.has(release):
-        yield _finding("release", f"release {release.number}", signed.how_to_start, is_signed=False)
+        yield _finding("release", f"release {release.number}", signed.how_to_sign(release), is_signed=False)
         return
     yield Finding("release", "ok", f"release {release.number} is signed for {history.signed_for}")
     if unsigned := history.unsigned_before(release.number):

@@ -200,3 +200,13 @@ def test_versions_are_ordered_as_rpm_does():
     macros = " ".join(f'%{{lua: print(rpm.vercmp("{left}", "{right}"))}}' for left, right in pairs)
     outcomes = subprocess.check_output(["rpm", "--eval", macros], text=True).split()
     assert [rpm_order(*pair) for pair in pairs] == list(map(int, outcomes))
+
+
+def test_gc_leaves_the_images_of_what_this_home_has_only_listed(project, new_project, engine, registry):
+    project.matrix()
+    cell = project.cell("--push", f"{registry.host}/train")
+    reader = new_project(engine, "reader")
+    reader("list", f"{registry.host}/train")
+    assert reader("gc")["images"] == []
+    reader("test", cell["ref"])
+    assert cell["image"] in reader("gc", "--dry-run")["images"]

@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+from envbuild.model.document import now
+from envbuild.model.evidence import Evidence, Host, Result
 from envbuild.model.names import ImageName
 from envbuild.model.signature import EVIDENCE_TYPE, RELEASE_TYPE
 from envbuild.releases.channels import open_channel
@@ -310,6 +312,9 @@ def test_a_key_that_cannot_be_used_changes_nothing(team, cosign):
     assert "is not a file" in fresh.error(*rollback, "--key", "missing.pub", code=2)
     assert "not a public key" in fresh.error(*rollback, "--key", cosign.sign[1], code=2)
     assert "empty value" in fresh.error(*rollback, "--sign", "", code=2)
+    fresh.env["ENVBUILD_VERIFY_KEY"] = " "
+    assert "names no key" in fresh.error(*rollback, code=2)
+    del fresh.env["ENVBUILD_VERIFY_KEY"]
     assert "needs --sign" in fresh.error(*rollback, "--vouch", code=2)
     pem = fresh.folder / "p384"
     subprocess.run(["openssl", "ecparam", "-genkey", "-noout", "-name", "secp384r1", "-out", pem], check=True)
@@ -320,3 +325,42 @@ def test_a_key_that_cannot_be_used_changes_nothing(team, cosign):
     fresh.env["PATH"] = str(fresh.folder)
     assert code_of(fresh(*rollback, *cosign.key, code=3)) == "no-cosign"
     assert team.front.tags("ml/train") == before
+
+
+def test_other_bytes_are_not_signed_on_their_way_to_another_repository_either(team, cosign):
+    layers = json.loads(team.front.ask("GET", f"/v2/ml/train/manifests/a-{team.a[:12]}").body)["layers"]
+    team.put(f"c-{team.c[:12]}", lambda image: image | {"layers": layers})
+    assert code_of(team.fresh("push", team.ref, f"{team.front.host}/ml/next", *cosign.sign, code=1)) == "altered-image"
+
+
+def test_a_second_key_leaves_the_releases_of_the_first_signed(team, cosign):
+    manager = team.machine("manager")
+    manager("promote", add_environment(manager.home, "d"), team.channel, *cosign.other_sign)
+    assert team.fresh("rollback", team.channel, *cosign.key, *cosign.other_key)["manifest"] == team.b
+
+
+def test_an_unsigned_rollback_is_signed_by_the_command_that_verify_gives(team, cosign):
+    team.fresh("rollback", team.channel, *cosign.key)
+    command = f"rollback {team.channel} --to {team.a[:12]} --sign KEY"
+    assert command in team.fresh.error("verify", team.channel, *cosign.key)
+    team.fresh(*command.split()[:-2], *cosign.sign)
+    assert team.machine("other")("verify", team.channel, *cosign.key)["manifest"] == team.a
+    assert team.intruder("promote", team.channel, f"{team.repository}:next", "--dry-run")["warnings"] == []
+
+
+def test_an_import_takes_no_unsigned_pass_beside_a_failure(team, cosign, registry):
+    team.intruder("show", team.ref)
+    results = [Result(name=name, status=status, detail="") for name, status in (("matmul", "passed"), ("x", "failed"))]
+    record = Evidence(manifest=team.c, time=now(), host=Host(name="gpu9"), checks=results)
+    session_in(team.intruder.home).ledger.add_evidence([record])
+    team.intruder("export", team.ref, "-o", team.fresh.folder / "file")
+    assert "gpu9" in team.fresh.error("import", "file", "--to", f"{registry.host}/site", *cosign.key)
+
+
+def test_an_export_by_id_has_the_evidence_that_its_signatures_name(team, cosign, registry):
+    team.fresh("show", team.ref)
+    team.result_from(team.machine("tester"), "passed", "gpu1", *cosign.sign)
+    team.fresh("export", team.c, "-o", "file")
+    site = team.machine("site")
+    site("import", team.fresh.folder / "file", "--to", f"{registry.host}/site", *cosign.key)
+    site("promote", team.c, f"{registry.host}/site:prod", "--dry-run", *cosign.key)

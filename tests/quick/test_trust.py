@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sqlite3
 
 import pytest
 
@@ -89,16 +88,12 @@ def test_only_what_runs_checks_records_evidence_as_this_homes_own():
     assert callers == {"ledger.py", "trials.py", "render.py"}
 
 
-@pytest.mark.parametrize("was_pushed", [False, True])
-def test_in_an_older_home_what_a_registry_may_have_given_is_not_its_own(tmp_path, was_pushed):
+def test_an_older_home_takes_no_evidence_for_its_own_since_it_may_have_been_imported(tmp_path):
     fixtures = ROOT / "tests/fixtures/format-1"
     manifest = json.loads((fixtures / "expected.json").read_text())["manifests"][0]
     shutil.copytree(fixtures / "home", tmp_path / "home")
-    if was_pushed:
-        with sqlite3.connect(tmp_path / "home/state.db") as database:
-            database.execute("INSERT INTO origins VALUES (?, 'hub.example/train')", [manifest])
     ledger = session_in(tmp_path / "home").ledger
-    assert {ledger.is_received(one) for one in ledger.evidence(manifest)} == {was_pushed}
+    assert {ledger.is_received(one) for one in ledger.evidence(manifest)} == {True}
 
 
 def test_an_export_of_format_2_opens_whole():

@@ -15,6 +15,8 @@ from envbuild.releases.signing.cosign_tags import CosignTag
 
 # Gives the signatures of one kind about a manifest or a release, from wherever the caller keeps them.
 Find = Callable[[Kind, str], Iterable[Signature]]
+# Of the releases that a signature calls unsigned. In a registry, each costs requests.
+_MOST_LOOKED_AT = 20
 
 
 def among(signatures: Iterable[Signature]) -> Find:
@@ -74,11 +76,28 @@ class Verifier:
 
     def history(self, find: Find, channel: ImageName, history: History) -> SignedHistory:
         for release in _back_to_any_gap(history):
-            candidates = _with_claims(find("release", release.id))
-            for claim, signature in sorted(candidates, key=lambda pair: len(pair[0].unsigned)):
-                if holds_for(claim.channel, channel) and self.is_valid(signature):
-                    return SignedHistory(release.number, claim.unsigned, claim.channel)
+            if claim := self._claim_on(release, find, channel):
+                unsigned = self._still_unsigned(claim.unsigned, find, channel, history)
+                return SignedHistory(release.number, unsigned, claim.channel)
         return SignedHistory()
+
+    def _claim_on(self, release: Release, find: Find, channel: ImageName) -> Claim | None:
+        candidates = _with_claims(find("release", release.id))
+        for claim, signature in sorted(candidates, key=lambda pair: len(pair[0].unsigned)):
+            if holds_for(claim.channel, channel) and self.is_valid(signature):
+                return claim
+        return None
+
+    def _still_unsigned(
+        self, unsigned: frozenset[int], find: Find, channel: ImageName, history: History
+    ) -> frozenset[int]:
+        """A signer calls unsigned what another key has signed, unless it was given that key too."""
+        with suppress(Refused):
+            for number in sorted(unsigned, reverse=True)[:_MOST_LOOKED_AT]:
+                release = history.release(number) if number in unsigned else None
+                if release and (claim := self._claim_on(release, find, channel)):
+                    unsigned = frozenset(one for one in unsigned if one > number or one in claim.unsigned)
+        return unsigned
 
 
 def _back_to_any_gap(history: History) -> Iterator[Release]:
