@@ -152,6 +152,7 @@ def _images(session: Session, selection: Selection, registries: _Registries) -> 
     images = {}
     for manifest_id, manifest in selection.manifests.items():
         if manifest_id in selection.required:
+            copies.keep_copy(session, manifest)
             images[manifest_id] = registries.image(manifest)
         elif manifest_id in selection.wanted:
             try:

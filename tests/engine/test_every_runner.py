@@ -10,7 +10,7 @@ from tests.rig.project import Project, check, statuses
 from tests.rig.vendors import plug_in_musa
 
 STOCK = dict.fromkeys(["pins", "toolchain", "import", "matmul", "train-step"], "passed")
-TOO_FEW_NODES = {"kubernetes": "anti-affinity", "slurm": "nodes"}
+TOO_FEW_NODES = {"kubernetes": "anti-affinity", "slurm": "PartitionNodeLimit"}
 WORKLOAD = """python -c 'import json, os; assert os.environ["RIG_CARDS"]
 print(json.dumps({"samples": 100, "seconds": 1, "loss": 1.0}))'"""
 

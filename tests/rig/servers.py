@@ -271,8 +271,8 @@ def ssh_way_into(engine, folder):
     (folder / "ssh").write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} {options} "$@"\n')
     (folder / "ssh").chmod(0o755)
     # sshd wants an account and a folder of its own. It gets both in a private mount namespace.
-    accounts = Path("/etc/passwd").read_text().replace("root:x:", "root:*:", 1)
-    (folder / "passwd").write_text(accounts + "sshd:x:65533:65534::/run/sshd:/usr/sbin/nologin\n")
+    # Under sshd, bash would read this machine's .bashrc for each request.
+    (folder / "passwd").write_text("root:*:0:0::/:/bin/sh\nsshd:x:65533:65534::/run/sshd:/usr/sbin/nologin\n")
     script = f"""mount --bind {folder}/passwd /etc/passwd && mount -t tmpfs none /run && mkdir /run/sshd &&
         exec {CACHE}/servers/usr/sbin/sshd -D -f {folder}/sshd_config -E {folder}/log"""
     with subprocess.Popen(["unshare", "--mount", "sh", "-c", script]) as process:
