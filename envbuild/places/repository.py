@@ -129,6 +129,11 @@ class Repository:
     def content(self, image: RemoteImage) -> Image | None:
         return Image.of_config(self.small_blob(image.config_digest))
 
+    def image_at(self, reference: str) -> Image | None:
+        """What a tag or a digest names, where the platform is not known."""
+        remote = self.for_platform(reference, None)
+        return self.content(remote) if remote else None
+
     def layers_of(self, reference: str, platform: str) -> dict[str, Descriptor]:
         """By uncompressed digest. It is only a hint, so an image that cannot be read has none."""
 

@@ -5,16 +5,16 @@ for what is new.
 """
 
 from collections.abc import Callable, Collection, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 from envbuild.errors import BadInput, EnvbuildError, Refused
-from envbuild.model.evidence import Evidence
 from envbuild.model.manifest import Manifest
 from envbuild.model.names import RECORD_TAG_PREFIX, ImageName, id_in_tag
 from envbuild.places.registry_errors import Blocked
 from envbuild.releases import channels
 from envbuild.releases.channel import Channel
+from envbuild.releases.copies import new_evidence
 from envbuild.releases.registry_history import channel_tags
 from envbuild.releases.registry_records import RemoteRecords, record_tags
 from envbuild.session import Session
@@ -101,15 +101,8 @@ class Catalog:
         return sorted(manifests, key=lambda manifest: (manifest.annotations.created, manifest.id))
 
     def fetch_evidence(self, manifests: Iterable[Manifest]) -> None:
-        ledger = self._session.ledger
-
-        def read(manifest: Manifest) -> list[Evidence]:
-            for name in self._records.removed_results(manifest.id):
-                message = f"{name} was removed from the registry. That result may have been a failure."
-                self._session.progress.warn(message)
-            return self._records.evidence(manifest.id, ledger.evidence(manifest.id))
-
-        ledger.add_received_evidence([record for records in self.read_each(read, manifests) for record in records])
+        batches = self.read_each(partial(new_evidence, self._session, self.repository), manifests)
+        self._session.ledger.add_received_evidence([record for batch in batches for record in batch])
 
     def require_records(self) -> None:
         """A mistyped name must not read as "nothing holds that package"."""

@@ -215,11 +215,16 @@ def fetch_manifest(session: Session, repository: Repository, manifest_id: str) -
 
 
 def fetch_evidence(session: Session, repository: Repository, manifest: Manifest) -> None:
-    records, ledger = RemoteRecords(session, repository), session.ledger
-    if new := records.evidence(manifest.id, ledger.evidence(manifest.id)):
-        ledger.add_received_evidence(new)
+    if new := new_evidence(session, repository, manifest):
+        session.ledger.add_received_evidence(new)
+
+
+def new_evidence(session: Session, repository: Repository, manifest: Manifest) -> list[Evidence]:
+    """What the registry has beyond this home. It warns of results that were removed there."""
+    records = RemoteRecords(session, repository)
     for name in records.removed_results(manifest.id):
         session.progress.warn(f"{name} was removed from the registry. That result may have been a failure.")
+    return records.evidence(manifest.id, session.ledger.evidence(manifest.id))
 
 
 def pinned_name(repository: Repository, image: RemoteImage) -> ImageName:

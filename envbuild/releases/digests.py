@@ -23,7 +23,7 @@ _READS_AT_ONCE = 8
 def manifest_at(session: Session, name: ImageName) -> Manifest:
     assert name.digest
     repository = session.repository(name)
-    image = _image_at(repository, name.digest)
+    image = repository.image_at(name.digest)
     if not image:
         raise BadInput("unknown-ref", f"{repository.name} has no image {name.digest}.", "Check the digest.")
 
@@ -32,11 +32,6 @@ def manifest_at(session: Session, name: ImageName) -> Manifest:
             return _newest(session, repository, manifests)
     hint = f"If it was pushed minutes ago, give its tag too. `envbuild capture {name}` records an image made elsewhere."
     raise BadInput("unknown-ref", f"{repository.name} has no manifest for the image {name.digest}.", hint)
-
-
-def _image_at(repository: Repository, reference: str) -> Image | None:
-    remote = repository.for_platform(reference, None)
-    return repository.content(remote) if remote else None
 
 
 def _likely_tags(session: Session, repository: Repository, name: ImageName, image: Image) -> list[set[str]]:
@@ -57,7 +52,7 @@ def _manifests_of(session: Session, repository: Repository, image: Image, tags: 
         manifest_id = id_in_tag(tag) or ""
         # A policy that blocks this tag's image would have blocked ours, if they were the same.
         with suppress(Blocked):
-            if _image_at(repository, tag) == image and records.has_manifest(manifest_id):
+            if repository.image_at(tag) == image and records.has_manifest(manifest_id):
                 return fetch_manifest(session, repository, manifest_id)
         return None
 

@@ -99,9 +99,8 @@ class RegistryChannel(Channel):
         return known | {manifest.id: manifest for manifest in fetched}
 
     def tagged(self) -> str | None:
-        image = self.repository.for_platform(self._tag, None)
-        content = image and self.repository.content(image)
-        return content.id if content else None
+        image = self.repository.image_at(self._tag)
+        return image.id if image else None
 
     def _tagged_or_blocked(self) -> str | None:
         try:

@@ -101,9 +101,7 @@ class _Releases:
         return self.of(container) is not None
 
     def _read_content(self, reference: str) -> str | None:
-        repository = self._session.repository(self._channel.name)
-        remote = repository.for_platform(reference, None)
-        image = repository.content(remote) if remote else None
+        image = self._session.repository(self._channel.name).image_at(reference)
         return image.id if image else None
 
     def _find(self, content: str) -> Release | None:
