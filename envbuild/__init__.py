@@ -1,3 +1,5 @@
 """Pinned, proven accelerator environments with whole-environment rollback."""
 
-__version__ = "0.1.0"
+from envbuild.version import __version__
+
+__all__ = ["__version__"]

@@ -1,6 +1,5 @@
 """The manifest of a cell that was built."""
 
-from envbuild import __version__
 from envbuild.checks import definitions
 from envbuild.checks.pins import pins_of
 from envbuild.images.built import Built
@@ -9,6 +8,7 @@ from envbuild.model.document import now
 from envbuild.model.lock import LockedCell
 from envbuild.model.manifest import Annotations, Inventory, Manifest, WheelOrigin
 from envbuild.stacks import run_options
+from envbuild.version import __version__
 
 
 def manifest_for(

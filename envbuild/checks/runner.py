@@ -32,14 +32,14 @@ class _Attempt:
 
 
 @dataclass
-class Trial:
+class CheckRun:
     """One environment on one engine."""
 
     runner: Runner
     manifest: Manifest
     # The runner's name for the image.
     image: str
-    reach: DeviceAccess
+    device_access: DeviceAccess
     logs: Path
     allow_host_tests: bool = False
     # If False, a container that does not start or a card that does not answer is no failure of the image.
@@ -69,7 +69,7 @@ class Trial:
     def run_together(self, count: int, check: CheckDefinition, given: dict[str, Any]) -> list[Evidence]:
         """On that many of a cluster's nodes, which it chooses."""
         assert isinstance(self.runner, Cluster)
-        if self.reach.obstacle:
+        if self.device_access.obstacle:
             return [self.run([check])]
         plans = self._plan_with_cards(kinds.steps_for(check, given)).run_together(self.runner, count)
         attempts = list(map(self._read, plans))
@@ -79,21 +79,23 @@ class Trial:
 
     def _plan_with_cards(self, steps: Sequence[Step]) -> Plan:
         """It first asks for driver and cards, in the same container."""
-        return Plan(self.manifest, self.image, [*device_steps(self.manifest.run.reader), *steps], self.reach.access)
+        return Plan(
+            self.manifest, self.image, [*device_steps(self.manifest.run.reader), *steps], self.device_access.access
+        )
 
     def _attempts(self, steps: Sequence[Step], nodes: Sequence[str | None]) -> list[_Attempt]:
         plan = self._plan_with_cards(steps)
         # Only a job shows which node a cluster chooses.
         is_needed = plan.steps or isinstance(self.runner, Cluster)
-        if self.reach.obstacle or not is_needed:
+        if self.device_access.obstacle or not is_needed:
             return [self._read(PlanResult(node=node)) for node in nodes]
         return list(map(self._read, plan.run_on(self.runner, nodes)))
 
     def _read(self, plan: PlanResult) -> _Attempt:
-        host = Host(name=plan.node or self.runner.name, runtime=self.reach.runtime)
+        host = Host(name=plan.node or self.runner.name, runtime=self.device_access.runtime)
         reader = self.manifest.run.reader
-        if self.reach.obstacle:
-            return _Attempt(plan, host, Obstacle("not-run", self.reach.obstacle))
+        if self.device_access.obstacle:
+            return _Attempt(plan, host, Obstacle("not-run", self.device_access.obstacle))
         if plan.hold_up:
             return _Attempt(plan, host, _held_up(plan.hold_up))
         if not plan.container_started and (reader or host.runtime != self.runner.plain_runtime):
@@ -148,7 +150,7 @@ class Trial:
         if check.testinfra is not None:
             if not self.allow_host_tests:
                 return Judged("not-run", "it runs code on this host", remedy="Pass --allow-host-tests to allow that.")
-            access = Access() if attempt.obstacle else self.reach.access
+            access = Access() if attempt.obstacle else self.device_access.access
             return run_testinfra(self.runner, self.image, check, access, attempt.plan.node)
         judged, cards = kinds.judge(check, self.manifest.inventory, attempt.plan), attempt.host.devices
         if judged.step and judged.step.kind == "NoDevice" and cards:

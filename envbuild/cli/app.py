@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from envbuild import __version__
 from envbuild.cli.console import Console
 from envbuild.errors import BadInput
+from envbuild.version import __version__
 
 if TYPE_CHECKING:
     from envbuild.session import Session

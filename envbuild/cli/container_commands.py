@@ -52,7 +52,7 @@ def test(
     """Run the checks of one environment or several, and append the evidence."""
     from envbuild.cli import environments_report, hosts_report
     from envbuild.runners.options import DeviceRequest
-    from envbuild.workflows import testing, testing_several, trials
+    from envbuild.workflows import check_runs, testing, testing_several
 
     if not refs and live is None:
         raise BadInput("usage", "There is nothing to test.", "Give a REF, several, or --live REPOSITORY.")
@@ -62,7 +62,7 @@ def test(
         )
     if each_node and nodes:
         raise BadInput("usage", "--each-node and --nodes do not go together.", "Run one after the other.")
-    options = trials.TestOptions(
+    options = check_runs.TestOptions(
         DeviceRequest(runtime, devices),
         full=full,
         names=check or (),

@@ -156,7 +156,7 @@ def render(
     else:
         from envbuild.buildkit.build import BuildOptions
         from envbuild.runners.options import DeviceRequest
-        from envbuild.workflows import locking, trials
+        from envbuild.workflows import check_runs, locking
         from envbuild.workflows import render as workflow
 
         locks = locking.LockOptions(
@@ -167,8 +167,8 @@ def render(
         if offline and online:
             hint = "Leave one out. Offline, a cache can be a folder (type=local), and `envbuild push` can follow later."
             raise BadInput("usage", f"{online[0]} needs the network, which --offline forbids.", hint)
-        wish, site = DeviceRequest(runtime, devices), site_of(resource, cards, selector, pod_template, wait)
-        tests = trials.TestOptions(wish, timeout=timeout, allow_host_tests=allow_host_tests, site=site)
+        device_request, site = DeviceRequest(runtime, devices), site_of(resource, cards, selector, pod_template, wait)
+        tests = check_runs.TestOptions(device_request, timeout=timeout, allow_host_tests=allow_host_tests, site=site)
         options = workflow.RenderOptions(
             locks, out, None if no_build else builds, None if no_test else tests, push, engine, keys
         )

@@ -93,7 +93,7 @@ def show(
 
     if form and form not in _FORMATS:
         raise BadInput("usage", f"There is no format '{form}'.", f"Use one of: {', '.join(_FORMATS)}.")
-    wish, site = DeviceRequest(runtime), site_of(resource, cards, selector, pod_template, None)
+    device_request, site = DeviceRequest(runtime), site_of(resource, cards, selector, pod_template, None)
     if (runtime or site.flags) and form not in ("kubernetes", "sbatch"):
         flag = site.flags[0] if site.flags else "--runtime"
         raise BadInput("usage", f"{flag} does not apply here.", "It goes with --format kubernetes or sbatch.")
@@ -107,11 +107,11 @@ def show(
         case "kubernetes":
             from envbuild.workflows.pod_spec import pod_spec
 
-            text = pod_spec(session, record.manifest, wish, site)
+            text = pod_spec(session, record.manifest, device_request, site)
         case "sbatch":
             from envbuild.workflows.sbatch_script import job_script
 
-            text = job_script(session, record.manifest, wish, site)
+            text = job_script(session, record.manifest, device_request, site)
         case _:
             return record_reply(record)
     return Reply(record.as_json() | {form: json_module.loads(text) if form == "cyclonedx" else text}, [text.rstrip()])

@@ -1,1 +1,1 @@
-"""Records: manifests, evidence, releases and second copies of images."""
+"""Records: manifests, evidence, releases and backups of images."""

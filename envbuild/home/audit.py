@@ -36,7 +36,7 @@ def record_problems(ledger: Ledger) -> Iterator[str]:
             yield error.message
 
     if db.column("SELECT content FROM copies WHERE NOT json_valid(json)"):
-        yield f"A record of a second copy in {db.path} is not valid JSON."
+        yield f"A record of a backup in {db.path} is not valid JSON."
     for table in ("releases", "latest", "evidence"):
         for missing in sorted(set(db.column(f"SELECT manifest FROM {table}")) - set(manifest_ids)):
             yield f"The manifest {missing[:12]} is missing from {db.path}, though its {table} are there."

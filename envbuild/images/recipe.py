@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from envbuild import __version__, files
+from envbuild import files
 from envbuild.buildkit.context import Context
 from envbuild.foundation.foundations import code_that_looks
 from envbuild.home.store import Store
@@ -13,6 +13,7 @@ from envbuild.model.cell import Spec
 from envbuild.model.document import digest_of
 from envbuild.model.lock import LockedCell
 from envbuild.resources import DATA
+from envbuild.version import __version__
 
 # Raise it when equal inputs are to give other layers or Dockerfiles than before.
 LAYOUT_VERSION = 1

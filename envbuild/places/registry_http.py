@@ -15,12 +15,13 @@ from urllib.parse import urljoin, urlsplit
 import requests
 from requests.adapters import HTTPAdapter
 
-from envbuild import __version__, tasks
+from envbuild import tasks
 from envbuild.errors import Unavailable
 from envbuild.files import CHUNK
 from envbuild.places import registry_errors, registry_login, registry_trust
 from envbuild.places.registry_errors import Transient
 from envbuild.progress import Progress
+from envbuild.version import __version__
 
 Result = TypeVar("Result")
 Body = bytes | Iterable[bytes] | None

@@ -54,7 +54,7 @@ class Channel(ABC):
 
     @abstractmethod
     def ensure_restorable(self, manifest: Manifest, *, keep: bool) -> None:
-        """Makes sure that the tag can be put on the image, and with `keep`, that the image has a second copy."""
+        """Makes sure that the tag can be put on the image, and with `keep`, that the image has a backup."""
 
     @abstractmethod
     def _repair(self, manifest: Manifest) -> None: ...

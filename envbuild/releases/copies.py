@@ -1,4 +1,4 @@
-"""Keeps a manifest's image within reach: where it is to run, as a second copy, and in a registry."""
+"""Keeps a manifest's image within reach: where it is to run, as a backup, and in a registry."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -102,18 +102,18 @@ def origin(session: Session, manifest: Manifest) -> Repository | None:
 
 def keep_copy(session: Session, manifest: Manifest) -> None:
     try:
-        _copy(session, manifest, session.images, f"keeping a second copy of {manifest.image}")
+        _copy(session, manifest, session.images, f"keeping a backup of {manifest.image}")
     except (Refused, Unavailable) as error:
-        error.message = f"No second copy of {manifest.label} could be kept. {error.message}"
+        error.message = f"No backup of {manifest.label} could be kept. {error.message}"
         raise
 
 
 def broken_copies(session: Session, manifest_ids: Iterable[str]) -> Iterator[str]:
-    """Of second copies whose records do not lead to all of their files. The files may well be there."""
+    """Of backups whose records do not lead to all of their files. The files may well be there."""
     for manifest in filter(None, map(session.ledger.manifest, manifest_ids)):
         kept = session.images.copy_of(manifest.content.id)
         if kept and not all(map(session.images.descriptor, kept.parts)):
-            yield f"A file of the second copy of {manifest.label} is gone, or its record is."
+            yield f"A file of the backup of {manifest.label} is gone, or its record is."
 
 
 def _copy(session: Session, manifest: Manifest, target: Place, title: str) -> None:

@@ -24,7 +24,7 @@ class ExactImage:
 
 
 def from_store(session: Session, manifest: Manifest) -> ExactImage:
-    """As a push from this home would send it. That makes a second copy."""
+    """As a push from this home would send it. That makes a backup."""
     image, store = manifest.content, session.images
     copies.keep_copy(session, manifest)
     stored = store.read(image, image.parts)

@@ -245,7 +245,7 @@ class RegistryChannel(Channel):
             self._remote.withdraw(release)
 
     def _record(self, release: Release, between: Sequence[Release]) -> None:
-        # This is for `gc`, which keeps the second copies of what this home has released.
+        # This is for `gc`, which keeps the backups of what this home has released.
         note_in_home = partial(self.session.ledger.add_releases, str(self), [release])
         for write in (partial(self._remote.record, release), partial(self.mend, between), note_in_home):
             try:

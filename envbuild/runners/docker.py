@@ -110,8 +110,8 @@ class DockerRunner:
     def discard(self, name: str, image_id: str) -> bool:
         return self.engine.untag(name) or not self.engine.inspect(name)
 
-    def device_access(self, image: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
-        return reach_devices(self, self.engine, image, options, wish)
+    def device_access(self, image: str, options: RunOptions, device_request: DeviceRequest) -> DeviceAccess:
+        return reach_devices(self, self.engine, image, options, device_request)
 
     @contextmanager
     def created(self, job: Job) -> Iterator[DockerContainer]:

@@ -10,51 +10,62 @@ from envbuild.runners.options import DeviceRequest
 from envbuild.runners.runner import Access, DeviceAccess, Job, Runner, run_job
 
 
-def reach_devices(runner: Runner, engine: Engine, image: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
+def reach_devices(
+    runner: Runner, engine: Engine, image: str, options: RunOptions, device_request: DeviceRequest
+) -> DeviceAccess:
     access = Access(env=dict(options.env), shm_size=options.shm_size)
-    runtime, notice = choose_runtime(engine, options, wish)
-    plain = options.without_runtime if wish.runtime in (None, engine.plain_runtime) else None
+    runtime, notice = choose_runtime(engine, options, device_request)
+    plain = options.without_runtime if device_request.runtime in (None, engine.plain_runtime) else None
     if plain and runtime in (None, engine.plain_runtime):
         if plain.gpus:
-            return DeviceAccess(access if wish.runtime else replace(access, gpus=wish.devices))
+            return DeviceAccess(access if device_request.runtime else replace(access, gpus=device_request.devices))
         present = _on_host(runner, image, options, [*plain.nodes, *plain.mounts])
-        if cards := _cards(options, wish, present):
+        if cards := _cards(options, device_request, present):
             nodes = [*(f"{options.card_node}{card}" for card in cards), *plain.nodes]
             mounts = [f"{path}:{path}:ro" for path in plain.mounts if path in present]
             devices = [node for node in nodes if node in present]
             if nodes[0] in present:
                 return DeviceAccess(replace(access, runtime=engine.plain_runtime, devices=devices, mounts=mounts))
         return DeviceAccess(
-            Access(), f"{missing_runtime(engine, options, wish)}, and its host has no {options.card_node}N"
+            Access(), f"{missing_runtime(engine, options, device_request)}, and its host has no {options.card_node}N"
         )
-    if runtime is None and (wish.runtime or options.runtimes):
-        return DeviceAccess(Access(), missing_runtime(engine, options, wish))
-    selection = wish.devices
+    if runtime is None and (device_request.runtime or options.runtimes):
+        return DeviceAccess(Access(), missing_runtime(engine, options, device_request))
+    selection = device_request.devices
     if selection == "all" and options.card_node:
-        selection = ",".join(_cards(options, wish, _on_host(runner, image, options, []))) or "0"
+        selection = ",".join(_cards(options, device_request, _on_host(runner, image, options, []))) or "0"
     env = {**access.env, **({options.select: selection} if options.select else {})}
     return DeviceAccess(replace(access, runtime=runtime or engine.plain_runtime, env=env), notice=notice)
 
 
-def choose_runtime(engine: Engine, options: RunOptions, wish: DeviceRequest) -> tuple[str | None, str | None]:
+def choose_runtime(engine: Engine, options: RunOptions, device_request: DeviceRequest) -> tuple[str | None, str | None]:
     """The runtime, and a notice if it stands in for the one that was asked for."""
-    if wish.runtime and engine.has_runtime(wish.runtime):
-        return wish.runtime, None
-    if wish.runtime and wish.runtime not in options.runtimes:
+    if device_request.runtime and engine.has_runtime(device_request.runtime):
+        return device_request.runtime, None
+    if device_request.runtime and device_request.runtime not in options.runtimes:
         return None, None
     found = next(filter(engine.has_runtime, options.runtimes), None)
-    return found, found and wish.runtime and f"The engine has no runtime '{wish.runtime}'; using '{found}' instead."
+    return (
+        found,
+        found
+        and device_request.runtime
+        and f"The engine has no runtime '{device_request.runtime}'; using '{found}' instead.",
+    )
 
 
-def missing_runtime(engine: Engine, options: RunOptions, wish: DeviceRequest) -> str:
-    wanted = options.runtimes if wish.runtime in (None, engine.plain_runtime, *options.runtimes) else [wish.runtime]
+def missing_runtime(engine: Engine, options: RunOptions, device_request: DeviceRequest) -> str:
+    wanted = (
+        options.runtimes
+        if device_request.runtime in (None, engine.plain_runtime, *options.runtimes)
+        else [device_request.runtime]
+    )
     known = sorted({*engine.runtimes, *filter(engine.has_runtime, options.runtimes)})
     return f"the engine has no runtime {' or '.join(map(repr, wanted))} (it has {', '.join(known)})"
 
 
-def _cards(options: RunOptions, wish: DeviceRequest, present: set[str]) -> list[str]:
-    if wish.chosen:
-        return wish.chosen
+def _cards(options: RunOptions, device_request: DeviceRequest, present: set[str]) -> list[str]:
+    if device_request.chosen:
+        return device_request.chosen
     numbers = (path.removeprefix(options.card_node or "") for path in present)
     return sorted(filter(str.isdigit, numbers), key=int)
 

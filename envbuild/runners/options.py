@@ -49,9 +49,12 @@ class Site:
         given = (name for name, value in vars(self).items() if value not in (None, {}))
         return [f"--{name.replace('_', '-')}" for name in given]
 
-    def card_count(self, wish: DeviceRequest) -> tuple[int, str | None]:
+    def card_count(self, device_request: DeviceRequest) -> tuple[int, str | None]:
         """How many cards to ask a scheduler for, and a notice if particular ones were named."""
-        count = self.cards or len(wish.chosen) or 1
-        if wish.chosen:
-            return count, f"The scheduler chooses the cards, so it is asked for any {count}, not for {wish.devices}."
+        count = self.cards or len(device_request.chosen) or 1
+        if device_request.chosen:
+            return (
+                count,
+                f"The scheduler chooses the cards, so it is asked for any {count}, not for {device_request.devices}.",
+            )
         return count, None

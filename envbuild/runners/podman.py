@@ -59,8 +59,8 @@ class PodmanRunner:
     def discard(self, name: str, image_id: str) -> bool:
         return self.engine.untag(name) or not self.engine.inspect(name)
 
-    def device_access(self, image: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
-        return reach_cards(self, self.engine, image, options, wish, self.resource)
+    def device_access(self, image: str, options: RunOptions, device_request: DeviceRequest) -> DeviceAccess:
+        return reach_cards(self, self.engine, image, options, device_request, self.resource)
 
     @contextmanager
     def created(self, job: Job) -> Iterator[PodmanContainer]:

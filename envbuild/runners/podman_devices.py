@@ -29,32 +29,34 @@ def require_cdi_kind(kind: str) -> None:
 
 
 def reach_cards(
-    runner: Runner, engine: Engine, image: str, options: RunOptions, wish: DeviceRequest, resource: str | None
+    runner: Runner, engine: Engine, image: str, options: RunOptions, device_request: DeviceRequest, resource: str | None
 ) -> DeviceAccess:
     if resource:
-        return _by_cdi(engine, resource, options, wish)
+        return _by_cdi(engine, resource, options, device_request)
     kind = options.runners.podman.cdi_kind
-    may_use_cdi = not wish.runtime and not choose_runtime(engine, options, wish)[0]
+    may_use_cdi = not device_request.runtime and not choose_runtime(engine, options, device_request)[0]
     if may_use_cdi and kind and _cdi_devices(kind):
-        return _by_cdi(engine, kind, options, wish)
+        return _by_cdi(engine, kind, options, device_request)
 
-    reach = reach_devices(runner, engine, image, options, wish)
+    device_access = reach_devices(runner, engine, image, options, device_request)
     # Podman 4 takes --gpus and does nothing. Podman 5 takes it to mean CDI devices.
-    obstacle = missing_runtime(engine, options, wish) if reach.access.gpus else reach.obstacle
+    obstacle = missing_runtime(engine, options, device_request) if device_access.access.gpus else device_access.obstacle
     if not obstacle:
-        return reach
+        return device_access
     if may_use_cdi and kind:
         obstacle += f", and no CDI file lists a {kind}"
-    elif reach.access.gpus:
+    elif device_access.access.gpus:
         obstacle += ", and on Podman --gpus needs a kind of CDI device, which --resource gives"
     return DeviceAccess(Access(), obstacle)
 
 
-def _by_cdi(engine: Engine, kind: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
-    runtime, notice = choose_runtime(engine, options, wish) if wish.runtime else (engine.plain_runtime, None)
-    if wish.runtime and not runtime:
-        return DeviceAccess(Access(), missing_runtime(engine, options, wish))
-    devices = [f"{kind}={name}" for name in wish.chosen or _all_devices(kind)]
+def _by_cdi(engine: Engine, kind: str, options: RunOptions, device_request: DeviceRequest) -> DeviceAccess:
+    runtime, notice = (
+        choose_runtime(engine, options, device_request) if device_request.runtime else (engine.plain_runtime, None)
+    )
+    if device_request.runtime and not runtime:
+        return DeviceAccess(Access(), missing_runtime(engine, options, device_request))
+    devices = [f"{kind}={name}" for name in device_request.chosen or _all_devices(kind)]
     access = Access(runtime, dict(options.env), devices, shm_size=options.shm_size, resource=kind)
     return CdiAccess(access, notice=notice)
 

@@ -151,7 +151,7 @@ class Runner(Protocol):
     def discard(self, name: str, image_id: str) -> bool:
         """Removes what `obtain` made of the `ImageSource` with that name and id. False if a container still has it."""
 
-    def device_access(self, image: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
+    def device_access(self, image: str, options: RunOptions, device_request: DeviceRequest) -> DeviceAccess:
         """`image` serves only to look at the host, where the stack needs that."""
 
     def created(self, job: Job) -> AbstractContextManager[Container]:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from envbuild import files, tasks
 from envbuild.checks.resident import Resident
-from envbuild.checks.runner import Trial
+from envbuild.checks.runner import CheckRun
 from envbuild.checks.steps import Plan, Step
 from envbuild.errors import BadInput, Unavailable
 from envbuild.model.acceptance import Group, Judgement, Round, is_too_noisy, judge_upgrade
@@ -25,9 +25,9 @@ from envbuild.runners.runner import Cluster, Runner
 from envbuild.session import Session
 from envbuild.stacks.readers import diagnose
 from envbuild.workflows.acceptance_sheet import Sheet, write_sheet
+from envbuild.workflows.check_runs import TestOptions, holding_cards, keep_evidence, open_check_run
 from envbuild.workflows.records import held_by_releases
 from envbuild.workflows.release import difference
-from envbuild.workflows.trials import TestOptions, holding_cards, keep_evidence, open_trial
 
 _MOST_OUTPUT = 4 << 20
 # Rounds are slow where each has to start Python anew.
@@ -37,7 +37,7 @@ _STATUS: dict[str, Status] = {"accepted": "passed", "rejected": "failed", "incon
 
 @dataclass(frozen=True)
 class AcceptOptions:
-    wish: DeviceRequest = field(default_factory=DeviceRequest)
+    device_request: DeviceRequest = field(default_factory=DeviceRequest)
     run: str | None = None
     mounts: Sequence[str] = ()
     max_slowdown: float = 10
@@ -68,11 +68,11 @@ def accept(session: Session, old: Manifest, new: Manifest, options: AcceptOption
     logs, seen = session.logs / ACCEPT_CHECK, session.ledger.evidence(new.id)
     with session.using_store():
         runner = session.runner_named(options.engine, options.site)
-        trials = [_trial(session, runner, manifest, options) for manifest in (old, new)]
+        check_runs = [_check_run(session, runner, manifest, options) for manifest in (old, new)]
         with holding_cards(session, [runner], new):
-            node = node_of(_host(trials[0], None), runner)
-            host = _host(trials[1], node)
-            _run_rounds(session, groups, trials, node, options, logs)
+            node = node_of(_host(check_runs[0], None), runner)
+            host = _host(check_runs[1], node)
+            _run_rounds(session, groups, check_runs, node, options, logs)
     judgement = judge_upgrade(groups, options.max_slowdown, options.loss_tolerance)
     figures = [group.as_json(groups[0]) for group in groups]
     report = (options.report or Path(f"accept-{old.id[:12]}-{new.id[:12]}.html")).absolute()
@@ -91,7 +91,7 @@ def accept(session: Session, old: Manifest, new: Manifest, options: AcceptOption
     return Acceptance(judgement, figures, report, logs)
 
 
-def compare_once(session: Session, old: Trial, new: Trial, node: str | None, options: AcceptOptions) -> Judgement:
+def compare_once(session: Session, old: CheckRun, new: CheckRun, node: str | None, options: AcceptOptions) -> Judgement:
     """The verdict alone, with no evidence and no sheet. Groups 3 and 4 only explain a slowdown, and are left out."""
     groups = _groups(old.manifest, new.manifest, options)[:2]
     _run_rounds(session, groups, [old, new], node, options, new.logs)
@@ -147,19 +147,19 @@ def _groups(old: Manifest, new: Manifest, options: AcceptOptions) -> list[Group]
     ]
 
 
-def _trial(session: Session, runner: Runner, manifest: Manifest, options: AcceptOptions) -> Trial:
-    return for_workload(open_trial(session, runner, manifest, TestOptions(options.wish)), options.mounts)
+def _check_run(session: Session, runner: Runner, manifest: Manifest, options: AcceptOptions) -> CheckRun:
+    return for_workload(open_check_run(session, runner, manifest, TestOptions(options.device_request)), options.mounts)
 
 
-def for_workload(trial: Trial, mounts: Sequence[str] = ()) -> Trial:
-    access = trial.reach.access
+def for_workload(check_run: CheckRun, mounts: Sequence[str] = ()) -> CheckRun:
+    access = check_run.device_access.access
     # A loader's workers hand batches over in shared memory, of which Docker gives 64 MB.
     access = replace(access, mounts=[*access.mounts, *mounts], shm_size=access.shm_size or "2g")
-    return replace(trial, reach=replace(trial.reach, access=access))
+    return replace(check_run, device_access=replace(check_run.device_access, access=access))
 
 
-def _host(trial: Trial, node: str | None) -> Host:
-    host, obstacle = trial.look_at_host(node)
+def _host(check_run: CheckRun, node: str | None) -> Host:
+    host, obstacle = check_run.look_at_host(node)
     if obstacle:
         raise _no_device(obstacle.detail, obstacle.remedy)
     return host
@@ -170,17 +170,26 @@ def _no_device(why: str, remedy: str = "Run `envbuild doctor --stack STACK`.") -
 
 
 def _run_rounds(
-    session: Session, groups: list[Group], trials: list[Trial], node: str | None, options: AcceptOptions, logs: Path
+    session: Session,
+    groups: list[Group],
+    check_runs: list[CheckRun],
+    node: str | None,
+    options: AcceptOptions,
+    logs: Path,
 ) -> None:
     """A machine's speed drifts within seconds, so rounds are short, and groups 1 and 2 run next to each other."""
     # A scheduler gives a card to one job at a time, as some drivers do.
-    exclusive = any(trial.manifest.run.exclusive or trial.reach.access.cards for trial in trials)
+    exclusive = any(
+        check_run.manifest.run.exclusive or check_run.device_access.access.cards for check_run in check_runs
+    )
     least = options.rounds or (_SLOW_ROUNDS if options.run or exclusive else _QUICK_ROUNDS)
     patience = 6 * options.timeout + 60
     # A process that ran other groups too would be warmer than the baseline's.
-    sides = [trials[min(index, 1)] for index in range(len(groups))]
-    plans = [Plan(trial.manifest, trial.image, [], trial.reach.access, patience) for trial in sides]
-    residents = [Resident(trials[0].runner, plan, node) for plan in plans]
+    sides = [check_runs[min(index, 1)] for index in range(len(groups))]
+    plans = [
+        Plan(check_run.manifest, check_run.image, [], check_run.device_access.access, patience) for check_run in sides
+    ]
+    residents = [Resident(check_runs[0].runner, plan, node) for plan in plans]
     try:
         for number in range(1, (options.rounds or 2 * least) + 1):
             # One early look only: each look is another chance for noise to decide.

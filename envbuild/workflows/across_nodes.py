@@ -10,16 +10,16 @@ from envbuild.model.manifest import CheckDefinition, Manifest
 from envbuild.runners.runner import Cluster
 from envbuild.session import Session
 from envbuild.tasks import in_parallel
-from envbuild.workflows.trials import TestOptions, holding_cards, open_trial
+from envbuild.workflows.check_runs import TestOptions, holding_cards, open_check_run
 
 
 def on_cluster(
     session: Session, manifest: Manifest, options: TestOptions, check: CheckDefinition, cluster: Cluster
 ) -> list[Evidence]:
-    trial = open_trial(session, cluster, manifest, options)
-    trial = replace(trial, logs=trial.logs / "together")
+    check_run = open_check_run(session, cluster, manifest, options)
+    check_run = replace(check_run, logs=check_run.logs / "together")
     with holding_cards(session, [cluster], manifest):
-        records = trial.run_together(options.node_count, check, {"nodes": options.node_count, "port": _port()})
+        records = check_run.run_together(options.node_count, check, {"nodes": options.node_count, "port": _port()})
     return _marked_as_across(records)
 
 
@@ -30,18 +30,18 @@ def on_engines(session: Session, manifest: Manifest, options: TestOptions, check
         hint = "Give --master-address, or name a remote node first."
         raise BadInput("no-address", "The other nodes need an address at which to reach the first.", hint)
     given = {"nodes": len(runners), "address": address or "127.0.0.1", "port": _port()}
-    trials = []
+    check_runs = []
     for node, runner in enumerate(runners):
-        trial = open_trial(session, runner, manifest, options)
-        reach = replace(trial.reach, access=replace(trial.reach.access, network="host"))
-        trials.append(replace(trial, reach=reach, logs=trial.logs / f"node-{node}"))
+        check_run = open_check_run(session, runner, manifest, options)
+        device_access = replace(check_run.device_access, access=replace(check_run.device_access.access, network="host"))
+        check_runs.append(replace(check_run, device_access=device_access, logs=check_run.logs / f"node-{node}"))
     with holding_cards(session, runners, manifest):
-        for trial in trials:
+        for check_run in check_runs:
             # The others would wait for a node with no card until the deadline, and then fail.
-            if trial.look_at_host()[1]:
-                return [trial.run([check])]
+            if check_run.look_at_host()[1]:
+                return [check_run.run([check])]
         records = in_parallel(
-            lambda node: trials[node].run([check], given | {"node": node}), range(len(trials)), len(trials)
+            lambda node: check_runs[node].run([check], given | {"node": node}), range(len(check_runs)), len(check_runs)
         )
     return _marked_as_across(records)
 

@@ -11,7 +11,7 @@ from envbuild.bisection.mixing import Mixer
 from envbuild.bisection.pins import Pins, pins_for
 from envbuild.bisection.search import Answer, Purpose, StepStatus, Verdict, search
 from envbuild.bisection.ties import Selection
-from envbuild.checks.runner import Trial
+from envbuild.checks.runner import CheckRun
 from envbuild.errors import BadInput, EnvbuildError, Refused, Unavailable
 from envbuild.files import unique
 from envbuild.model.difference import Change
@@ -28,8 +28,8 @@ from envbuild.session import Session
 from envbuild.workflows import accept
 from envbuild.workflows.bisect_images import TrialImages, open_ends
 from envbuild.workflows.bisect_questions import Observation, Question, require_python
+from envbuild.workflows.check_runs import TestOptions, holding_cards, open_check_run
 from envbuild.workflows.push import open_repository
-from envbuild.workflows.trials import TestOptions, holding_cards, open_trial
 
 # No other step would fare better after one of these.
 _HOPELESS = ("disk-full", "no-engine", "registry-denied")
@@ -38,7 +38,7 @@ _HOPELESS = ("disk-full", "no-engine", "registry-denied")
 @dataclass(frozen=True)
 class BisectOptions:
     question: Question
-    wish: DeviceRequest = field(default_factory=DeviceRequest)
+    device_request: DeviceRequest = field(default_factory=DeviceRequest)
     engine: str | None = None
     site: Site = field(default_factory=Site)
     mounts: Sequence[str] = ()
@@ -136,19 +136,23 @@ def _trial_repository(session: Session, bad: Manifest, options: BisectOptions) -
 
 def _open(
     session: Session, runner: Runner, good: Manifest, bad: Manifest, options: BisectOptions
-) -> tuple[Trial, Trial]:
+) -> tuple[CheckRun, CheckRun]:
     """Both ends, started in the same way."""
     good_image = copies.ensure_image(session, good, runner)
-    of_bad = open_trial(session, runner, bad, TestOptions(options.wish, allow_host_tests=options.allow_host_tests))
+    of_bad = open_check_run(
+        session, runner, bad, TestOptions(options.device_request, allow_host_tests=options.allow_host_tests)
+    )
     if options.no_card:
         plain = DeviceAccess(Access(runtime=runner.plain_runtime))
-        of_bad = replace(of_bad, manifest=bad.model_copy(update={"run": RunOptions()}), reach=plain)
-    access = replace(of_bad.reach.access, mounts=[*of_bad.reach.access.mounts, *options.mounts])
-    of_bad = replace(of_bad, reach=replace(of_bad.reach, access=access), must_start=False, mounts=options.mounts)
+        of_bad = replace(of_bad, manifest=bad.model_copy(update={"run": RunOptions()}), device_access=plain)
+    access = replace(of_bad.device_access.access, mounts=[*of_bad.device_access.access.mounts, *options.mounts])
+    of_bad = replace(
+        of_bad, device_access=replace(of_bad.device_access, access=access), must_start=False, mounts=options.mounts
+    )
     return _like(of_bad, good, good_image), of_bad
 
 
-def _like(of_bad: Trial, manifest: Manifest, image: str) -> Trial:
+def _like(of_bad: CheckRun, manifest: Manifest, image: str) -> CheckRun:
     """Another image, with BAD's way to the cards and BAD's knowledge of errors."""
     bad = of_bad.manifest
     annotations = manifest.annotations.model_copy(update={"errors": bad.annotations.errors})
@@ -163,9 +167,9 @@ class _Steps:
     journal: Journal
     trials: TrialImages
     mixer: Mixer
-    ends: tuple[Trial, Trial]
+    ends: tuple[CheckRun, CheckRun]
     # The one trial that is on the runner. A SIF takes minutes to make, so it serves the steps that repeat it.
-    _current: dict[Selection, Trial] = field(default_factory=dict)
+    _current: dict[Selection, CheckRun] = field(default_factory=dict)
 
     def run(self, selection: Selection, purpose: Purpose) -> StepStatus:
         changes = self.mixer.changes.by_key
@@ -212,7 +216,7 @@ class _Steps:
         if isinstance(self.trials.runner, Cluster) and seen.status != "skipped" and not self.journal.entries.node:
             self.journal.note_node(seen.host)
 
-    def _trial(self, selection: Selection) -> Trial:
+    def _trial(self, selection: Selection) -> CheckRun:
         good, bad = self.ends
         if not selection:
             return good

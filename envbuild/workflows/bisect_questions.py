@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from envbuild.bisection.search import StepStatus
-from envbuild.checks.runner import Trial
+from envbuild.checks.runner import CheckRun
 from envbuild.errors import BadInput, Refused
 from envbuild.model.evidence import Result
 from envbuild.model.manifest import CheckDefinition, Manifest
@@ -38,7 +38,9 @@ class Question(Protocol):
     def prepare(self, session: Session, good: Manifest, bad: Manifest) -> None:
         """Refuses ends that it cannot be asked of."""
 
-    def ask(self, session: Session, trial: Trial, good: Trial, bad: Manifest, node: str | None) -> Observation: ...
+    def ask(
+        self, session: Session, check_run: CheckRun, good: CheckRun, bad: Manifest, node: str | None
+    ) -> Observation: ...
 
 
 @dataclass(frozen=True)
@@ -54,12 +56,14 @@ class Checks:
             if old.get(name) != new[name] and not _goes_with_image(new[name], good, bad):
                 session.progress.warn(f"GOOD does not define {name} as BAD does. Every step runs BAD's {name}.")
 
-    def ask(self, session: Session, trial: Trial, good: Trial, bad: Manifest, node: str | None) -> Observation:
-        own, checks = _by_name(trial.manifest), []
+    def ask(
+        self, session: Session, check_run: CheckRun, good: CheckRun, bad: Manifest, node: str | None
+    ) -> Observation:
+        own, checks = _by_name(check_run.manifest), []
         for check in (check for check in bad.checks if check.name in self.names):
-            chosen = own.get(check.name, check) if _goes_with_image(check, trial.manifest, bad) else check
+            chosen = own.get(check.name, check) if _goes_with_image(check, check_run.manifest, bad) else check
             checks.append(chosen.model_copy(update={"timeout": self.timeout or chosen.timeout}))
-        (evidence,) = trial.run_on([node], checks)
+        (evidence,) = check_run.run_on([node], checks)
         return _worst(evidence.checks, evidence.host.name)
 
 
@@ -90,11 +94,13 @@ class Command:
     def prepare(self, session: Session, good: Manifest, bad: Manifest) -> None:
         """Any environment can be asked."""
 
-    def ask(self, session: Session, trial: Trial, good: Trial, bad: Manifest, node: str | None) -> Observation:
+    def ask(
+        self, session: Session, check_run: CheckRun, good: CheckRun, bad: Manifest, node: str | None
+    ) -> Observation:
         # A check must print something to pass, and a command need not.
         script = f"({shlex.join(self.words)}) && echo && echo 'exit status 0'"
         check = CheckDefinition(name="command", run=script, timeout=self.timeout or _COMMAND_TIMEOUT)
-        (evidence,) = trial.run_on([node], [check])
+        (evidence,) = check_run.run_on([node], [check])
         seen = _worst(evidence.checks, evidence.host.name)
         if ending := re.match(r"exit status ([1-9]\d*)", seen.detail):
             # Even where a stack would blame the host for what it printed.
@@ -111,15 +117,17 @@ class Acceptance:
     def prepare(self, session: Session, good: Manifest, bad: Manifest) -> None:
         accept.validate(good, bad, self.options)
 
-    def ask(self, session: Session, trial: Trial, good: Trial, bad: Manifest, node: str | None) -> Observation:
+    def ask(
+        self, session: Session, check_run: CheckRun, good: CheckRun, bad: Manifest, node: str | None
+    ) -> Observation:
         host, obstacle = good.look_at_host(node)
         if obstacle:
             return Observation("skipped", f"The workload cannot run here: {obstacle.detail}")
-        old, new = accept.for_workload(good), accept.for_workload(trial)
+        old, new = accept.for_workload(good), accept.for_workload(check_run)
         judgement = accept.compare_once(session, old, new, accept.node_of(host, good.runner), self.options)
         # The other reasons say where a slowdown lies, which takes the groups that were left out.
         detail = " ".join(judgement.reasons[:2])
-        return Observation(_OF_ACCEPTANCE[judgement.verdict], detail, log=str(trial.logs), host=host.name)
+        return Observation(_OF_ACCEPTANCE[judgement.verdict], detail, log=str(check_run.logs), host=host.name)
 
 
 def require_python(manifest: Manifest) -> None:

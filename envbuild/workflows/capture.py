@@ -1,6 +1,5 @@
 """Records an image that was made elsewhere."""
 
-from envbuild import __version__
 from envbuild.checks import definitions
 from envbuild.errors import BadInput, Refused
 from envbuild.foundation import survey
@@ -10,6 +9,7 @@ from envbuild.model.names import ImageName, package_name, slug
 from envbuild.model.stack import Stack
 from envbuild.session import Session
 from envbuild.stacks import load_stack, run_options, shipped_names
+from envbuild.version import __version__
 
 _CELL = "captured"
 

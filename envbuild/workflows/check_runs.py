@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
-from envbuild.checks.runner import Trial
+from envbuild.checks.runner import CheckRun
 from envbuild.errors import Refused, Unavailable
 from envbuild.model.document import digest_of
 from envbuild.model.evidence import Evidence
@@ -20,7 +20,7 @@ from envbuild.stacks import run_options
 class TestOptions:
     __test__ = False
 
-    wish: DeviceRequest = field(default_factory=DeviceRequest)
+    device_request: DeviceRequest = field(default_factory=DeviceRequest)
     full: bool = False
     names: Sequence[str] = ()
     timeout: float | None = None
@@ -34,13 +34,13 @@ class TestOptions:
     node_count: int = 0
 
 
-def open_trial(session: Session, runner: Runner, manifest: Manifest, options: TestOptions) -> Trial:
+def open_check_run(session: Session, runner: Runner, manifest: Manifest, options: TestOptions) -> CheckRun:
     image = copies.ensure_image(session, manifest, runner)
-    reach = runner.device_access(image, run_options.of_manifest(manifest), options.wish)
-    if reach.notice:
-        session.progress.warn(reach.notice)
+    device_access = runner.device_access(image, run_options.of_manifest(manifest), options.device_request)
+    if device_access.notice:
+        session.progress.warn(device_access.notice)
     logs = session.logs / manifest.cell / f"{manifest.id[:6]}-{digest_of(runner.endpoint)[:6]}"
-    return Trial(runner, manifest, image, reach, logs, options.allow_host_tests)
+    return CheckRun(runner, manifest, image, device_access, logs, options.allow_host_tests)
 
 
 @contextmanager

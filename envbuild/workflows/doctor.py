@@ -26,7 +26,9 @@ _LITTLE_SPACE = 30 << 30
 _NO_SPACE = 1 << 30
 
 
-def doctor(session: Session, stack_name: str | None, wish: DeviceRequest) -> tuple[list[Finding], Host | None]:
+def doctor(
+    session: Session, stack_name: str | None, device_request: DeviceRequest
+) -> tuple[list[Finding], Host | None]:
     stack = load_stack(stack_name) if stack_name else None
     findings: list[Finding] = []
     engine: Engine | None = None
@@ -38,10 +40,10 @@ def doctor(session: Session, stack_name: str | None, wish: DeviceRequest) -> tup
     except EnvbuildError as error:
         findings.append(Finding("buildkit" if engine else "engine", "failed", error.message, error.hint))
     if engine:
-        findings.append(_runtime(session, stack, wish))
+        findings.append(_runtime(session, stack, device_request))
     host = Host() if stack else None
     if stack and stack.run.reader:
-        host, seen = _cards(session, engine, stack, wish)
+        host, seen = _cards(session, engine, stack, device_request)
         findings += seen
     findings += _disk("disk", session.home, engine)
     if engine and engine.is_local:
@@ -49,21 +51,23 @@ def doctor(session: Session, stack_name: str | None, wish: DeviceRequest) -> tup
     return [*findings, _store(session), _records(session), *_sharing(session.home)], host
 
 
-def _runtime(session: Session, stack: Stack | None, wish: DeviceRequest) -> Finding:
+def _runtime(session: Session, stack: Stack | None, device_request: DeviceRequest) -> Finding:
     engine, options = session.engine, (stack or Stack()).run
-    runtime, notice = choose_runtime(engine, options, wish)
-    if runtime or not (options.runtimes or wish.runtime):
+    runtime, notice = choose_runtime(engine, options, device_request)
+    if runtime or not (options.runtimes or device_request.runtime):
         return Finding("runtime", "ok", notice or runtime or ", ".join(engine.runtimes))
-    if engine.is_local and (kind := session.runner.device_access("", options, wish).access.resource):
+    if engine.is_local and (kind := session.runner.device_access("", options, device_request).access.resource):
         return Finding("runtime", "ok", f"none is needed: the cards are CDI devices of the kind {kind}")
-    message = missing_runtime(engine, options, wish)
+    message = missing_runtime(engine, options, device_request)
     remedy = f"Install the vendor's container toolkit, {engine.describe().how_to_add_runtime}."
-    if options.without_runtime and not wish.runtime:
+    if options.without_runtime and not device_request.runtime:
         return Finding("runtime", "warning", f"{message}; the cards will be passed in without one", remedy)
     return Finding("runtime", "failed", message, remedy)
 
 
-def _cards(session: Session, engine: Engine | None, stack: Stack, wish: DeviceRequest) -> tuple[Host, list[Finding]]:
+def _cards(
+    session: Session, engine: Engine | None, stack: Stack, device_request: DeviceRequest
+) -> tuple[Host, list[Finding]]:
     """On the host and in a container: a runtime that is registered is not always one that works."""
     assert stack.run.reader
     tool = stack.run.reader.run[0].split()[0]
@@ -72,7 +76,7 @@ def _cards(session: Session, engine: Engine | None, stack: Stack, wish: DeviceRe
         # Damaged records have a finding of their own.
         with suppress(BadInput):
             ours = [one for one in reversed(session.ledger.manifests()) if one.annotations.stack == stack.name]
-            views["in a container"] = ask_container(session, ours, wish)
+            views["in a container"] = ask_container(session, ours, device_request)
     seen = {where: view for where, view in views.items() if view}
     if not seen:
         remedy = "Install the vendor's driver. For a remote engine, render an image first, for the tool to run in."

@@ -204,7 +204,7 @@ def _inputs(session: Session, matrix: Path) -> tuple[dict[str, Image], list[str]
     bases = {}
     for tag in sorted({cell.foundation.base.local_tag for cell in cells}):
         if found := session.engine.inspect(tag):
-            shown = session.progress.task(f"keeping a second copy of {tag}")
+            shown = session.progress.task(f"keeping a backup of {tag}")
             copy(found.content, [session.runner.place(tag)], session.images, shown)
             bases[tag] = found.content
     return bases, sorted({file.sha256 for cell in cells for file in cell.files})

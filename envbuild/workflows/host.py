@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from envbuild.checks.devices import Obstacle, judge_devices
-from envbuild.checks.runner import Trial
+from envbuild.checks.runner import CheckRun
 from envbuild.checks.steps import StepResult
 from envbuild.errors import Unavailable
 from envbuild.model import versions
@@ -36,22 +36,22 @@ def _run(command: str) -> StepResult:
 
 
 def ask_container(
-    session: Session, manifests: Sequence[Manifest], wish: DeviceRequest
+    session: Session, manifests: Sequence[Manifest], device_request: DeviceRequest
 ) -> tuple[Host, Obstacle | None] | None:
     """Run it under the runtime, in the first of these images that the engine has."""
     runner = session.runner
     for manifest in manifests:
         if manifest.run.reader and manifest.inventory.interpreter and is_on_engine(session, manifest):
-            reach = runner.device_access(manifest.image, manifest.run, wish)
-            return Trial(runner, manifest, manifest.image, reach, session.logs).look_at_host()
+            device_access = runner.device_access(manifest.image, manifest.run, device_request)
+            return CheckRun(runner, manifest, manifest.image, device_access, session.logs).look_at_host()
     return None
 
 
-def current_driver(session: Session, manifests: Sequence[Manifest], wish: DeviceRequest) -> str | None:
+def current_driver(session: Session, manifests: Sequence[Manifest], device_request: DeviceRequest) -> str | None:
     if not manifests[0].run.reader:
         return None
     with suppress(Unavailable):
-        if (seen := ask_container(session, manifests, wish)) and seen[0].driver:
+        if (seen := ask_container(session, manifests, device_request)) and seen[0].driver:
             return seen[0].driver
     # A manifest may come from anywhere, so only a shipped stack's commands run on the host.
     name = manifests[0].annotations.stack

@@ -12,12 +12,12 @@ from envbuild.session import Session
 from envbuild.stacks import run_options
 
 
-def pod_spec(session: Session, manifest: Manifest, wish: DeviceRequest, site: Site) -> str:
+def pod_spec(session: Session, manifest: Manifest, device_request: DeviceRequest, site: Site) -> str:
     pods = Pods.of(site)
-    reach = pods.device_access(run_options.of_manifest(manifest), wish)
-    if reach.notice:
-        session.progress.warn(reach.notice)
-    pod = pods.pod(str(StoredImage(session, manifest).pinned()), manifest.platform, reach.access)
+    device_access = pods.device_access(run_options.of_manifest(manifest), device_request)
+    if device_access.notice:
+        session.progress.warn(device_access.notice)
+    pod = pods.pod(str(StoredImage(session, manifest).pinned()), manifest.platform, device_access.access)
     name = re.sub(r"[^a-z0-9]+", "-", manifest.name.rpartition("/")[2])[:63].strip("-")
     annotations = {**pod["metadata"].get("annotations", {}), "envbuild/manifest": manifest.id}
     metadata = {"name": name, **pod["metadata"], "annotations": annotations}

@@ -23,13 +23,13 @@ from envbuild.runners.options import DeviceRequest
 from envbuild.runners.runner import Runner
 from envbuild.session import Session
 from envbuild.workflows import testing
+from envbuild.workflows.check_runs import TestOptions
 from envbuild.workflows.locking import Locker, LockOptions
 from envbuild.workflows.outcome import CellOutcome, checks_error, outcomes_for
 from envbuild.workflows.push import open_repository, push_manifest
 from envbuild.workflows.render_folder import RenderFolder
 from envbuild.workflows.render_images import RenderImages
 from envbuild.workflows.signer import Signer
-from envbuild.workflows.trials import TestOptions
 
 # A cell's build spends most of its time waiting: for the engine, or for a layer that another cell is writing.
 _BUILDS_AT_ONCE = 8
@@ -99,17 +99,19 @@ def _look_ahead(
         if kind_of(options.engine).pulls_images and not repository:
             message = f"{runner.name} pulls its images from a registry, so the checks need --push."
             raise BadInput("usage", message, "Add --push REPOSITORY.")
-        _warn_of_missing_device(session, runner, matrix, options.test.wish)
+        _warn_of_missing_device(session, runner, matrix, options.test.device_request)
     files.mark_as_output(matrix.folder_in(options.out))
 
 
-def _warn_of_missing_device(session: Session, runner: Runner, matrix: LoadedMatrix, wish: DeviceRequest) -> None:
+def _warn_of_missing_device(
+    session: Session, runner: Runner, matrix: LoadedMatrix, device_request: DeviceRequest
+) -> None:
     run = matrix.stack.run
     if runner.is_local or not run.card_node:
-        reach = runner.device_access("", run, wish)
-        if reach.obstacle:
+        device_access = runner.device_access("", run, device_request)
+        if device_access.obstacle:
             session.progress.warn(
-                f"No device: {reach.obstacle}. Images are built and recorded; their checks cannot run."
+                f"No device: {device_access.obstacle}. Images are built and recorded; their checks cannot run."
             )
 
 

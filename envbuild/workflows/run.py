@@ -8,18 +8,20 @@ from envbuild.runners.launch import Launch, RunRequest
 from envbuild.runners.options import DeviceRequest
 from envbuild.runners.runner import Runner
 from envbuild.session import Session
-from envbuild.workflows.trials import TestOptions, open_trial
+from envbuild.workflows.check_runs import TestOptions, open_check_run
 
 
-def prepare(session: Session, runner: Runner, manifest: Manifest, wish: DeviceRequest, request: RunRequest) -> Launch:
+def prepare(
+    session: Session, runner: Runner, manifest: Manifest, device_request: DeviceRequest, request: RunRequest
+) -> Launch:
     with session.using_store():
-        trial = open_trial(session, runner, manifest, TestOptions(wish))
-    access, obstacle = trial.reach.access, trial.reach.obstacle
-    if obstacle and wish.runtime and wish.runtime == runner.plain_runtime:
-        access = replace(access, runtime=wish.runtime)
+        check_run = open_check_run(session, runner, manifest, TestOptions(device_request))
+    access, obstacle = check_run.device_access.access, check_run.device_access.obstacle
+    if obstacle and device_request.runtime and device_request.runtime == runner.plain_runtime:
+        access = replace(access, runtime=device_request.runtime)
     elif obstacle:
         hint = "Run `envbuild doctor --stack STACK`."
         if runner.plain_runtime:
             hint += f" To start it with no card, give --runtime {runner.plain_runtime}."
         raise Unavailable("no-runtime", f"{manifest.label} cannot start: {obstacle}.", hint)
-    return runner.launch(trial.image, access, request)
+    return runner.launch(check_run.image, access, request)

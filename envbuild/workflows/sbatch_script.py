@@ -20,27 +20,27 @@ _FROM_THE_COMMAND_LINE = """\
 """
 
 
-def job_script(session: Session, manifest: Manifest, wish: DeviceRequest, site: Site) -> str:
+def job_script(session: Session, manifest: Manifest, device_request: DeviceRequest, site: Site) -> str:
     for flag in ("--pod-template", "--wait"):
         if flag in site.flags:
             raise BadInput("usage", f"{flag} does not apply to a job script.", "Leave it out.")
-    reach = ask_for_cards(run_options.of_manifest(manifest), wish, site)
-    if reach.obstacle:
+    device_access = ask_for_cards(run_options.of_manifest(manifest), device_request, site)
+    if device_access.obstacle:
         hint = "Add that key to the stack file, and render again."
-        raise BadInput("no-runtime", f"There is no job script for {manifest.label}: {reach.obstacle}.", hint)
-    if reach.notice:
-        session.progress.warn(reach.notice)
+        raise BadInput("no-runtime", f"There is no job script for {manifest.label}: {device_access.obstacle}.", hint)
+    if device_access.notice:
+        session.progress.warn(device_access.notice)
 
     name = slug(manifest.name.rpartition("/")[2])
     selector = Selector.of(site)
-    options = [f"--job-name={name}", *card_options(reach.access), *selector.feature_options]
+    options = [f"--job-name={name}", *card_options(device_access.access), *selector.feature_options]
     if selector.names:
         options.append(f"--nodelist={selector.names}")
 
     image = manifest.content
     # The id in the file's name is what pins the script to this environment.
     sif = Sif(Path(f"{name}-{manifest.id[:12]}.sif"), image)
-    start = Start(sif, command_in(image, []), reach.access, has_network=True, host_variables=["APPTAINER_BIND"])
+    start = Start(sif, command_in(image, []), device_access.access, has_network=True, host_variables=["APPTAINER_BIND"])
     entrypoint = assignments({"entrypoint": image.config.get("Entrypoint", [])})
     lines = [
         "#!/bin/bash",

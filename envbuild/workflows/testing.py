@@ -12,9 +12,9 @@ from envbuild.runners.runner import Cluster, Runner
 from envbuild.session import Session
 from envbuild.tasks import in_parallel
 from envbuild.workflows import across_nodes
+from envbuild.workflows.check_runs import TestOptions, holding_cards, keep_evidence, open_check_run
 from envbuild.workflows.host import driver_warnings
 from envbuild.workflows.outcome import checks_error
-from envbuild.workflows.trials import TestOptions, holding_cards, keep_evidence, open_trial
 
 _COLLECTIVES = "collectives"
 _WORST_FIRST = ("failed", "not-run", "passed")
@@ -95,11 +95,11 @@ def _selected(manifest: Manifest, options: TestOptions) -> list[CheckDefinition]
 def _check_each_node(session: Session, manifest: Manifest, options: TestOptions, cluster: Runner) -> list[Evidence]:
     assert isinstance(cluster, Cluster)
     seen = session.ledger.evidence(manifest.id)
-    trial = open_trial(session, cluster, manifest, options)
-    nodes = cluster.nodes(trial.reach.access)
+    check_run = open_check_run(session, cluster, manifest, options)
+    nodes = cluster.nodes(check_run.device_access.access)
     title = f"{manifest.cell}: checking {len(nodes)} nodes of {cluster.name}"
     with session.progress.task(title), holding_cards(session, [cluster], manifest):
-        records = [record.after(seen) for record in trial.run_on(nodes, _selected(manifest, options))]
+        records = [record.after(seen) for record in check_run.run_on(nodes, _selected(manifest, options))]
     keep_evidence(session, cluster, manifest, records)
     for record in records:
         _warn_of_driver(session, manifest, record)
@@ -112,12 +112,12 @@ def run_checks(session: Session, manifest: Manifest, options: TestOptions, runne
     across = [check for check in checks if check.name == _COLLECTIVES and spans_nodes]
     here = [check for check in checks if check not in across]
     seen = session.ledger.evidence(manifest.id)
-    trial = open_trial(session, runner, manifest, options)
+    check_run = open_check_run(session, runner, manifest, options)
     alone, together = [], []
     with session.progress.task(f"{manifest.cell}: checking on {runner.name}"):
         if here:
             with holding_cards(session, [runner], manifest):
-                alone = [trial.run(here).after(seen)]
+                alone = [check_run.run(here).after(seen)]
             keep_evidence(session, runner, manifest, alone)
         if across:
             try:
@@ -157,16 +157,16 @@ def passed_here(session: Session, manifest: Manifest, options: TestOptions, runn
     evidence = session.ledger.evidence(manifest.id)
     if not evidence:
         return None
-    trial = open_trial(session, runner, manifest, options)
-    if trial.reach.obstacle:
+    check_run = open_check_run(session, runner, manifest, options)
+    if check_run.device_access.obstacle:
         return None
 
     def look() -> Host | None:
         with holding_cards(session, [runner] if manifest.run.reader else [], manifest):
-            host, obstacle = trial.look_at_host()
+            host, obstacle = check_run.look_at_host()
         return None if obstacle else host
 
-    host = session.once.do(("host", digest_of(manifest.run.compact()), trial.reach.access.resource), look)
+    host = session.once.do(("host", digest_of(manifest.run.compact()), check_run.device_access.access.resource), look)
     if not host:
         return None
     like_here = [record for record in evidence if record.host.is_like(host)]

@@ -7,9 +7,9 @@ from envbuild.errors import BadInput, EnvbuildError, Refused, Unavailable
 from envbuild.model.manifest import Manifest
 from envbuild.session import Session
 from envbuild.workflows import listing, testing
+from envbuild.workflows.check_runs import TestOptions
 from envbuild.workflows.refs import resolve
 from envbuild.workflows.testing import HostOutcome
-from envbuild.workflows.trials import TestOptions
 
 # These are about the command line, and would be the same for each environment.
 _WRONG_FOR_ALL = ("usage", "unknown-engine")

@@ -77,12 +77,12 @@ def _places(session: Session, manifest: Manifest, asked: ImageName | None) -> It
         yield _on_engine(session, manifest, restorable=bool((copy and not damage) or origins))
     if damage:
         remedy = "While the engine has the image, `envbuild promote` or `export` of it mends the copy."
-        message = f"the second copy is damaged: {len(damage)} of its parts, such as {damage[0][:12]}"
+        message = f"the backup is damaged: {len(damage)} of its parts, such as {damage[0][:12]}"
         yield Finding("copy", "failed", message, remedy)
     elif copy:
-        yield Finding("copy", "ok", f"the second copy's {len(copy.parts)} files are whole")
+        yield Finding("copy", "ok", f"the backup's {len(copy.parts)} files are whole")
     elif not origins:
-        yield Finding("copy", "warning", "there is no second copy", "`promote`, `push` and `export` each make one.")
+        yield Finding("copy", "warning", "there is no backup", "`promote`, `push` and `export` each make one.")
     for origin in origins:
         repository = session.repository(ImageName.parse(origin))
         if not asked or origin != asked.repository:

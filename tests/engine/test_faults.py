@@ -56,11 +56,11 @@ def test_an_engine_that_dies_mid_command_gives_a_clear_error_and_loses_nothing(n
         project = new_project(engine.with_base(SMALL))
         (a,) = project.generations("1")
         project("promote", a, project.channel)
-        # Only the engine has this step's layer, so the second copy needs the engine.
+        # Only the engine has this step's layer, so the backup needs the engine.
         project.matrix(packages=["app"], post_install=["touch /marker"])
         b = project.cell()["manifest"]
         process = project.start("promote", b, project.channel)
-        wait_until(lambda: "second copy" in process.stderr.readline(), "the copy to begin")
+        wait_until(lambda: "backup" in process.stderr.readline(), "the copy to begin")
         engine.kill()
         assert "engine" in process.communicate()[1] and process.returncode == 3
         assert project("rollback", project.channel, code=None)["error"] and project.history() == [("promote", a)]

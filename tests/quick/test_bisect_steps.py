@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from envbuild.checks.resident import Resident
-from envbuild.checks.runner import Trial
+from envbuild.checks.runner import CheckRun
 from envbuild.checks.steps import Plan, PlanResult, StepResult
 from envbuild.errors import Unavailable
 from envbuild.runners.runner import Access, DeviceAccess
@@ -23,8 +23,8 @@ def ask(tmp_path, monkeypatch):
         annotations = manifest.annotations.model_copy(update={"errors": load_stack(stack).errors})
         manifest = manifest.model_copy(update={"annotations": annotations})
         runner = SimpleNamespace(name="host", plain_runtime=None)
-        trial = Trial(runner, manifest, "image", DeviceAccess(Access()), tmp_path, must_start=False)
-        return Command(["true"]).ask(None, trial, trial, manifest, None).status
+        check_run = CheckRun(runner, manifest, "image", DeviceAccess(Access()), tmp_path, must_start=False)
+        return Command(["true"]).ask(None, check_run, check_run, manifest, None).status
 
     return ask
 

@@ -74,7 +74,7 @@ def test_with_a_damaged_record_doctor_says_so_and_gc_deletes_nothing(project, re
 def test_gc_keeps_a_live_layer_whose_record_is_lost(project, released):
     alter(project, "DELETE FROM parts WHERE compression = 'gzip'")
     before = stored(project)
-    assert "second copy" in finding(project, "records")["message"]
+    assert "backup" in finding(project, "records")["message"]
     assert "gc removed nothing" in project.error("gc") and stored(project) == before
 
 

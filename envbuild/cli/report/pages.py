@@ -9,12 +9,13 @@ import jinja2
 import yaml
 from markupsafe import Markup
 
-from envbuild import __version__, files
+from envbuild import files
 from envbuild.cli import views
 from envbuild.cli.report import escaping
 from envbuild.cli.report.layout import Layout
 from envbuild.errors import BadInput
 from envbuild.resources import DATA
+from envbuild.version import __version__
 from envbuild.workflows.report import Report
 
 _TEMPLATES = DATA / "templates" / "report"

@@ -20,12 +20,12 @@ class CardAccess(Access):
     chosen: tuple[str, ...] = ()
 
 
-def reach_cards(options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
-    if wish.runtime:
+def reach_cards(options: RunOptions, device_request: DeviceRequest) -> DeviceAccess:
+    if device_request.runtime:
         hint = "Leave it out. The stack's `run.runners.apptainer` says which devices and files to bind."
         raise BadInput("usage", "--runtime does not apply to Apptainer, which calls no runtime.", hint)
     if options.runners.apptainer.card_nodes:
-        chosen = tuple(wish.chosen)
+        chosen = tuple(device_request.chosen)
         return DeviceAccess(CardAccess(_RUNTIME, dict(options.env), stack=options.runners, chosen=chosen))
     if options.reader or options.runtimes:
         return DeviceAccess(Access(), "the stack has no `run.runners.apptainer.card_nodes` to find the cards by")

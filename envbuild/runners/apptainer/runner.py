@@ -109,8 +109,8 @@ class ApptainerRunner:
         self._sifs.discard(image_id)
         return True
 
-    def device_access(self, image: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
-        return reach_cards(options, wish)
+    def device_access(self, image: str, options: RunOptions, device_request: DeviceRequest) -> DeviceAccess:
+        return reach_cards(options, device_request)
 
     @contextmanager
     def created(self, job: Job) -> Iterator[ApptainerContainer]:

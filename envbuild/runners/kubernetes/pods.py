@@ -32,15 +32,15 @@ class Pods:
     def selector(self) -> dict[str, str]:
         return {**self.template["spec"].get("nodeSelector", {}), **self.site.selector}
 
-    def device_access(self, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
+    def device_access(self, options: RunOptions, device_request: DeviceRequest) -> DeviceAccess:
         """The variable that selects cards is left to the device plugin: `all` would reach other people's cards."""
         stack = options.runners.kubernetes
-        runtime = wish.runtime or self.template["spec"].get("runtimeClassName") or stack.runtime_class
+        runtime = device_request.runtime or self.template["spec"].get("runtimeClassName") or stack.runtime_class
         resource = self.site.resource or stack.resource
         if options.reader and not resource:
             hint = "Give --resource NAME, or set `run.runners.kubernetes.resource` in the stack and render again."
             raise BadInput("no-resource", "The stack does not say what Kubernetes calls its cards.", hint)
-        cards, notice = self.site.card_count(wish) if resource else (0, None)
+        cards, notice = self.site.card_count(device_request) if resource else (0, None)
         access = Access(
             runtime=None if runtime == NO_RUNTIME else runtime,
             env=dict(options.env),

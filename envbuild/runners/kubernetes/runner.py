@@ -54,8 +54,8 @@ class KubernetesRunner:
         """Each node's kubelet removes the images that no pod uses."""
         return True
 
-    def device_access(self, image: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
-        return self._pods.device_access(options, wish)
+    def device_access(self, image: str, options: RunOptions, device_request: DeviceRequest) -> DeviceAccess:
+        return self._pods.device_access(options, device_request)
 
     def nodes(self, access: Access) -> list[str]:
         nodes = self._matching_nodes()

@@ -48,21 +48,21 @@ def partition_in(address: str) -> str | None:
     return partition
 
 
-def ask_for_cards(options: RunOptions, wish: DeviceRequest, site: Site) -> DeviceAccess:
-    reach = reach_cards(options, wish)
-    if reach.obstacle:
-        return reach
-    access = reach.access
+def ask_for_cards(options: RunOptions, device_request: DeviceRequest, site: Site) -> DeviceAccess:
+    device_access = reach_cards(options, device_request)
+    if device_access.obstacle:
+        return device_access
+    access = device_access.access
     gres = site.resource or options.runners.slurm.gres
     if not gres and isinstance(access, CardAccess):
         return DeviceAccess(Access(), "the stack has no `run.runners.slurm.gres`, and no --resource was given")
     if not gres:
-        return replace(reach, notice="The stack uses no card, so none is asked for." if site.cards else None)
+        return replace(device_access, notice="The stack uses no card, so none is asked for." if site.cards else None)
     if not re.fullmatch(rf"{_NAME}(:{_NAME})?", gres, re.ASCII):
         raise BadInput("usage", f"'{gres}' is not a gres.", "Write NAME or NAME:TYPE. --cards gives the number.")
     if isinstance(access, CardAccess):
         access = replace(access, chosen=())
-    count, notice = site.card_count(wish)
+    count, notice = site.card_count(device_request)
     return DeviceAccess(replace(access, resource=gres, cards=count), notice=notice)
 
 

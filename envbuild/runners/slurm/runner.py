@@ -56,8 +56,8 @@ class SlurmRunner:
         self._queue.sifs.discard(image_id)
         return True
 
-    def device_access(self, image: str, options: RunOptions, wish: DeviceRequest) -> DeviceAccess:
-        return ask_for_cards(options, wish, self._site)
+    def device_access(self, image: str, options: RunOptions, device_request: DeviceRequest) -> DeviceAccess:
+        return ask_for_cards(options, device_request, self._site)
 
     def nodes(self, access: Access) -> list[str]:
         nodes = self._queue.look().nodes
