@@ -85,6 +85,11 @@ class Database:
         if self._version() > _FORMAT:
             raise newer_format(str(path), self._version(), _FORMAT)
 
+    def close(self) -> None:
+        """Closes the one connection that all threads share. Calling it again does nothing."""
+        with self._mutex:
+            self._connection.close()
+
     def _migrate(self, is_store_in_use: Callable[[], bool]) -> None:
         self._connection.create_function("record_id", 1, record_id)
         with self.transaction():

@@ -45,6 +45,10 @@ class Ledger:
         self.db = Database(path, is_store_in_use)
         self._origin = f"A record in {path}"
 
+    def close(self) -> None:
+        """Closes the database for every thread. Calling it again does nothing."""
+        self.db.close()
+
     def add_manifest(self, manifest: Manifest, *, latest: bool = False, build: str | None = None) -> Manifest:
         """Returns the record as kept: the first one's time stays, and only a new render renews its annotations."""
         with self.db.transaction():

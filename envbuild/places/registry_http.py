@@ -76,6 +76,9 @@ class RegistryHttp:
         self._session.mount("https://", _TrustingAdapter(registry, is_insecure=is_insecure))
         self._session.mount("http://", HTTPAdapter(pool_maxsize=_CONNECTIONS))
 
+    def close(self) -> None:
+        self._session.close()
+
     @property
     def _timeout(self) -> float:
         return _BRIEF_TIMEOUT if self.is_brief else _TIMEOUT

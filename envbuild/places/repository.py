@@ -17,6 +17,9 @@ from envbuild.places.registry_http import RegistryHttp
 from envbuild.progress import Progress
 from envbuild.tasks import Locks, Once, stop_if_interrupted
 
+# How many small requests a command sends to one registry at the same time.
+READS_AT_ONCE = 8
+
 _INDEX_TYPES = ("application/vnd.docker.distribution.manifest.list.v2+json", "application/vnd.oci.image.index.v1+json")
 _ACCEPT = ", ".join((DOCKER_MANIFEST, OCI_MANIFEST, *_INDEX_TYPES))
 
@@ -58,6 +61,10 @@ class Repository:
         self._listed: frozenset[str] | None = None
         self._locks = Locks()
         self._once = Once()
+
+    def close(self) -> None:
+        """Closes the connections to the registry. Calling it again does nothing."""
+        self._http.close()
 
     def for_writing(self) -> "Repository":
         """Asks for the right to push from the first request on, as `docker push` does."""

@@ -53,6 +53,11 @@ class Hasher:
         return self._digest.hexdigest()
 
 
+def stored_blob(store: Store, descriptor: Descriptor, unpacked_size: int = 0) -> Blob:
+    """A blob that reads the store's file with the descriptor's SHA-256."""
+    return Blob(descriptor, partial(files.file_chunks, store.path(descriptor.sha256)), unpacked_size)
+
+
 @dataclass(frozen=True)
 class StorePlace:
     db: Database
@@ -136,9 +141,7 @@ class StorePlace:
         descriptor = self.descriptor(part)
         if not descriptor:
             return None
-        return Blob(
-            descriptor, partial(files.file_chunks, self.store.path(descriptor.sha256)), self.unpacked_size(part)
-        )
+        return stored_blob(self.store, descriptor, self.unpacked_size(part))
 
     def unpacked_size(self, part: str) -> int:
         """0 where it is not known."""
