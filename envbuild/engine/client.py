@@ -54,6 +54,9 @@ class Engine(Protocol):
     # By the engine's id: every image that this command has looked at, and so all that it has made.
     inspected: dict[str, Image]
 
+    def close(self) -> None:
+        """Close the connections to the engine, and remove their temporary files. It is safe to call this twice."""
+
     def describe(self) -> EngineDescription: ...
 
     @property

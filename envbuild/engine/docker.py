@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,9 @@ from docker.constants import MINIMUM_DOCKER_API_VERSION
 
 from envbuild.engine.api import Api, TransferApi
 from envbuild.engine.client import Engine, EngineDescription, EngineImage, EngineRefusal, failed_pull, refusal
-from envbuild.engine.endpoint import connect
+from envbuild.engine.endpoint import find
 from envbuild.engine.owner import OWNER_LABEL, is_orphan, owner_label
+from envbuild.engine.ssh_tunnel import SshTunnel
 from envbuild.errors import Unavailable
 from envbuild.model.image import Image
 from envbuild.model.names import ImageName
@@ -48,7 +49,16 @@ class DockerEngine(Engine):
             self.env["DOCKER_HOST" if "://" in name else "DOCKER_CONTEXT"] = name
         self.endpoint = name or "the default Docker engine"
         with self.talking():
-            self.endpoint, self._options = connect(self.env)
+            self.endpoint, self._options = find(self.env)
+        self._resources = ExitStack()
+        self._options["base_url"] = self.endpoint
+        if self.endpoint.startswith("ssh://"):
+            tunnel = SshTunnel(self.endpoint)
+            self._resources.callback(tunnel.close)
+            self._options["base_url"] = tunnel.url
+
+    def close(self) -> None:
+        self._resources.close()
 
     @property
     def api(self) -> docker.APIClient:
@@ -64,9 +74,11 @@ class DockerEngine(Engine):
 
     def _client(self, kind: type[Api], version: str, seconds: float, progress: Progress) -> Api:
         with self.talking():
-            return kind(
+            client = kind(
                 self.endpoint, progress, **self._options, version=version, timeout=seconds, max_pool_size=_CONNECTIONS
             )
+        self._resources.callback(client.close)
+        return client
 
     def _api_version(self) -> str:
         """From a ping. The SDK's own way has the engine start each of its helper programs, to ask their versions."""

@@ -1,14 +1,9 @@
 """Finds the engine that the docker CLI would use, and a way for the SDK to reach it."""
 
-import atexit
 import hashlib
 import json
 import os
 import shutil
-import socket
-import subprocess
-import tempfile
-import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,12 +15,6 @@ from envbuild.errors import BadInput, Unavailable
 from envbuild.model.urls import Url
 
 DEFAULT_SOCKET = "unix:///var/run/docker.sock"
-
-
-def connect(env: Mapping[str, str]) -> tuple[str, dict[str, Any]]:
-    """The endpoint's URL, and the SDK client's arguments."""
-    url, options = find(env)
-    return url, options | {"base_url": _tunnel(url) if url.startswith("ssh://") else url}
 
 
 def find(env: Mapping[str, str]) -> tuple[str, dict[str, Any]]:
@@ -76,28 +65,6 @@ def _current_context(config: Path) -> str | None:
         hint = "Correct it, or name the engine in DOCKER_HOST."
         raise BadInput("unknown-engine", f"{config} is not valid JSON: {error}.", hint) from None
     return name
-
-
-def _tunnel(url: str) -> str:
-    """A local socket that the docker CLI carries over ssh, so that ssh's own configuration and agent apply."""
-    program = docker_program()
-    folder = tempfile.mkdtemp(prefix="envbuild-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    listener = socket.socket(socket.AF_UNIX)
-    listener.bind(f"{folder}/docker.sock")
-    listener.listen(32)
-
-    def serve() -> None:
-        while True:
-            connection, _ = listener.accept()
-            with connection:
-                ends = connection.fileno()
-                command = [program, "--host", url, "system", "dial-stdio"]
-                # In a session of its own, it outlives Ctrl-C long enough to remove our containers.
-                subprocess.Popen(command, stdin=ends, stdout=ends, start_new_session=True)
-
-    threading.Thread(target=serve, daemon=True).start()
-    return f"unix://{folder}/docker.sock"
 
 
 def docker_program() -> str:

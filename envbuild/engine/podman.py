@@ -49,6 +49,9 @@ class PodmanEngine(Engine):
         self.podman = Podman(progress or Progress())
         self._once = Once()
 
+    def close(self) -> None:
+        """Each call to Podman is a process of its own, so nothing stays open."""
+
     @property
     def info(self) -> dict[str, Any]:
         return self._once.do("info", self._read_info)

@@ -32,6 +32,9 @@ class OpenEngine:
     # Only a runner needs the home, and `doctor` looks at the engine even if the home is damaged.
     runner: Callable[[], EngineRunner]
 
+    def close(self) -> None:
+        self.engine.close()
+
 
 def _docker(address: str | None, store: Callable[[], StorePlace], progress: Progress) -> OpenEngine:
     engine = DockerEngine(address, progress)

@@ -3,8 +3,11 @@
 import hashlib
 import http.server
 import json
+import os
 import shutil
 import ssl
+import tempfile
+import threading
 
 import pytest
 
@@ -111,3 +114,20 @@ def test_only_the_first_docker_on_path_counts(tls_context, tmp_path, monkeypatch
         buildkit_program(DockerEngine("far"))
     monkeypatch.setenv("PATH", f"{tmp_path}/second")
     assert buildkit_program(DockerEngine("far")) == f"{tmp_path}/second/docker"
+
+
+def test_closing_an_engine_removes_its_ssh_socket_and_thread(config, tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/docker").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    with tempfile.TemporaryDirectory() as folder:
+        monkeypatch.setattr(tempfile, "tempdir", folder)
+        threads_before = set(threading.enumerate())
+        engine = DockerEngine("ssh://gpu1.invalid")
+        (thread,) = set(threading.enumerate()) - threads_before
+        assert os.listdir(folder)
+        engine.close()
+        engine.close()
+        thread.join(10)
+        assert not os.listdir(folder)
+        assert not thread.is_alive()

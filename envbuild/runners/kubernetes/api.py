@@ -66,6 +66,9 @@ class Api:
         self._configuration, self._progress = configuration, progress
         self._pool = RESTClientObject(configuration).pool_manager
 
+    def close(self) -> None:
+        self._pool.clear()
+
     def get(self, path: str, **query: object) -> Object:
         return dict(json.loads(self.read(path, **query)))
 
