@@ -1,5 +1,6 @@
 """test, accept and run."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -191,4 +192,11 @@ def run(
     if print_only:
         return Reply(text=[launch.text])
     console.close()
-    sys.exit(launch.start())
+    if launch.words:
+        os.execvp(launch.words[0], list(launch.words))
+    sys.exit(launch.run(_write_to_stdout))
+
+
+def _write_to_stdout(output: bytes) -> None:
+    sys.stdout.buffer.write(output)
+    sys.stdout.buffer.flush()

@@ -21,7 +21,7 @@ from envbuild.runners.docker_devices import reach_devices
 from envbuild.runners.docker_options import access_options, requested_options
 from envbuild.runners.engine_output import KILLED, follow
 from envbuild.runners.kinds import RunnerContext
-from envbuild.runners.launch import CommandLine, RunRequest
+from envbuild.runners.launch import EngineLaunch, RunRequest
 from envbuild.runners.options import DeviceRequest
 from envbuild.runners.runner import Access, DeviceAccess, ImageSource, Job, Outcome, Runner
 from envbuild.runners.running import CHANNEL_KEY, RunningContainer
@@ -128,11 +128,14 @@ class DockerRunner:
         finally:
             container.remove()
 
-    def launch(self, image: str, access: Access, request: RunRequest) -> CommandLine:
+    def launch(self, image: str, access: Access, request: RunRequest) -> EngineLaunch:
         docker_program()
-        engine = self.engine.cli_options
-        options = [*access_options(access), *requested_options(request)]
-        return CommandLine(["docker", *engine, "run", "--rm", "--pull=never", *options, image, *request.command])
+        options = ["--rm", "--pull=never", *access_options(access), *requested_options(request)]
+        return EngineLaunch(
+            program=["docker", *self.engine.cli_options],
+            run_arguments=[*options, image, *request.command],
+            remove_arguments=["rm", "--force", "--volumes"],
+        )
 
     @property
     def listed_address(self) -> str:

@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from envbuild.engine.owner import OWNER_LABEL
-from envbuild.engine.podman import PodmanEngine, plain_name
+from envbuild.engine.podman import REMOVE_CONTAINER, PodmanEngine, plain_name
 from envbuild.model.proving import RunOptions
 from envbuild.places.engine_images import EngineImages
 from envbuild.places.engine_podman import PodmanPlace
 from envbuild.runners.docker_options import requested_options
 from envbuild.runners.kinds import RunnerContext
-from envbuild.runners.launch import CommandLine, RunRequest
+from envbuild.runners.launch import EngineLaunch, RunRequest
 from envbuild.runners.options import DeviceRequest
 from envbuild.runners.podman_container import PodmanContainer, run_options
 from envbuild.runners.podman_devices import reach_cards, require_cdi_kind
@@ -68,10 +68,14 @@ class PodmanRunner:
         with container.created():
             yield container
 
-    def launch(self, image: str, access: Access, request: RunRequest) -> CommandLine:
+    def launch(self, image: str, access: Access, request: RunRequest) -> EngineLaunch:
         runtime = [f"--runtime={access.runtime}"] if access.runtime else []
         options = ["--rm", "--pull=never", *run_options(self.engine, access), *requested_options(request)]
-        return CommandLine(["podman", *runtime, "run", *options, self.engine.stored_name(image), *request.command])
+        return EngineLaunch(
+            program=["podman", *runtime],
+            run_arguments=[*options, self.engine.stored_name(image), *request.command],
+            remove_arguments=REMOVE_CONTAINER,
+        )
 
     @property
     def listed_address(self) -> str:

@@ -8,7 +8,6 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from envbuild import tasks
@@ -21,7 +20,7 @@ from envbuild.runners.apptainer.log import Log, no_host_tests
 from envbuild.runners.apptainer.script import start_of_job, start_of_request
 from envbuild.runners.apptainer.sif import apptainer_program
 from envbuild.runners.kinds import RunnerContext
-from envbuild.runners.launch import CommandLine, RunRequest
+from envbuild.runners.launch import RunRequest, ScriptLaunch
 from envbuild.runners.options import DeviceRequest
 from envbuild.runners.runner import Access, DeviceAccess, ImageSource, Job, Outcome, Runner
 
@@ -83,14 +82,6 @@ class ApptainerContainer:
 
     def testinfra_host(self) -> tuple[str, Mapping[str, str]]:
         raise no_host_tests()
-
-
-@dataclass(frozen=True)
-class ScriptLaunch:
-    text: str
-
-    def start(self) -> int:
-        return CommandLine(["bash", "-c", self.text]).start()
 
 
 class ApptainerRunner:

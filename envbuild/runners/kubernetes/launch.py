@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ import yaml
 from envbuild.errors import BadInput, Unavailable
 from envbuild.runners.kubernetes.address import Connection
 from envbuild.runners.kubernetes.template import Object
-from envbuild.runners.launch import RunRequest
+from envbuild.runners.launch import OnOutput, RunRequest
 from envbuild.runners.runner import Access, Container, Job
 
 _WEEK = 7 * 86400
@@ -31,12 +30,7 @@ def job_for(image: str, access: Access, request: RunRequest) -> Job:
         elif name in os.environ:
             env[name] = os.environ[name]
     access = replace(access, env=env, mounts=[*access.mounts, *request.volumes], network=request.network or "none")
-    return Job(image, request.command, _WEEK, access, through_entrypoint=not request.no_entrypoint, on_output=_show)
-
-
-def _show(_: Container, output: bytes) -> None:
-    sys.stdout.buffer.write(output)
-    sys.stdout.buffer.flush()
+    return Job(image, request.command, _WEEK, access, through_entrypoint=not request.no_entrypoint)
 
 
 @dataclass(frozen=True)
@@ -44,7 +38,12 @@ class JobLaunch:
     connection: Connection
     # The same job, for someone to create by hand.
     by_hand: Object
-    created: Callable[[], AbstractContextManager[Container]]
+    job: Job
+    created: Callable[[Job], AbstractContextManager[Container]]
+
+    @property
+    def words(self) -> None:
+        return None
 
     @property
     def text(self) -> str:
@@ -53,8 +52,9 @@ class JobLaunch:
         # No line of a Job's YAML can be this word alone, since every value is indented.
         return f"{command} <<'END'\n{yaml.safe_dump(self.by_hand, sort_keys=False, allow_unicode=True)}END"
 
-    def start(self) -> int:
-        with self.created() as container:
+    def run(self, on_output: OnOutput) -> int:
+        job = replace(self.job, on_output=lambda _container, output: on_output(output))
+        with self.created(job) as container:
             outcome = container.run()
         if outcome.exit_code is None:
             remedy = outcome.hold_up.remedy if outcome.hold_up else "Check the command."

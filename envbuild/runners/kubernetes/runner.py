@@ -125,7 +125,7 @@ class KubernetesRunner:
         by_hand = jobs.job_object(unique()[:10], 0, job, self._pod(job), self._delays(job).longest)
         # It would be taken for an orphan once this command has ended.
         del by_hand["metadata"]["annotations"]
-        return JobLaunch(self._connection, by_hand, partial(self._created, job, self._pod(job)))
+        return JobLaunch(self._connection, by_hand, job, partial(self._created, pod=self._pod(job)))
 
     @property
     def listed_address(self) -> str:
@@ -133,6 +133,9 @@ class KubernetesRunner:
 
     def running(self) -> list[RunningContainer]:
         return self.workloads.running()
+
+    def close(self) -> None:
+        self._connection.api.close()
 
     def remove_orphans(self) -> None:
         connection = self._connection

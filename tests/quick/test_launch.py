@@ -1,0 +1,39 @@
+"""Running a launch as a child process."""
+
+import os
+
+import pytest
+
+from envbuild.runners.launch import CommandLine, EngineLaunch, ScriptLaunch
+
+
+def interrupt(_output):
+    raise KeyboardInterrupt
+
+
+def test_output_goes_to_the_caller_and_the_command_has_no_input(capfd):
+    output = bytearray()
+    assert ScriptLaunch("echo out; echo error >&2; cat; exit 7").run(output.extend) == 7
+    assert output == b"out\nerror\n"
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_signal_gives_the_exit_code_that_a_shell_would():
+    assert CommandLine(["sh", "-c", "kill -KILL $$"]).run(interrupt) == 137
+
+
+def test_an_interrupt_lets_the_program_clean_up(tmp_path):
+    script = f"trap 'echo $$ > {tmp_path}/stopped; exit' TERM; sleep 600 & echo begun; wait"
+    with pytest.raises(KeyboardInterrupt):
+        ScriptLaunch(script).run(interrupt)
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((tmp_path / "stopped").read_text()), 0)
+
+
+def test_an_interrupt_removes_an_engines_container_by_name(tmp_path):
+    engine = f'echo "$@" >> {tmp_path}/calls; [ $1 = rm ] || {{ echo begun; exec sleep 600; }}'
+    launch = EngineLaunch(["sh", "-c", engine, "engine"], ["image"], ["rm"])
+    with pytest.raises(KeyboardInterrupt):
+        launch.run(interrupt)
+    started, removed, *_ = (tmp_path / "calls").read_text().splitlines()
+    assert started == f"run --name={removed.removeprefix('rm ')} image"
