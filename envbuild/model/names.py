@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from envbuild.errors import BadInput
+from envbuild.model.typos import closest_name
 from envbuild.model.urls import Url, without_secrets
 
 _PATH_PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
@@ -15,6 +16,7 @@ _REFERENCE = re.compile(
     re.ASCII,
 )
 _PERMANENT_TAG = re.compile(r".*-([0-9a-f]{12})")
+_MOST_CHOICES_SHOWN = 40
 RECORD_TAG_PREFIX = "envbuild-"
 ENVIRONMENT = "/envbuild"
 ENVIRONMENT_PYTHON = f"{ENVIRONMENT}/bin/python"
@@ -47,13 +49,17 @@ def id_in_tag(tag: str) -> str | None:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    import difflib
-
+    """Return the fix for an unknown name, with no full stop: the known name that is close, or else all known names."""
     choices = sorted(known)
-    nearest = difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0.55)
-    if nearest:
-        return f"Did you mean '{nearest[0]}'? Use that or remove it"
-    return f"Use one of: {', '.join(choices[:40])}" if choices else "Remove it"
+    if not choices:
+        return "Remove it"
+    closest = closest_name(word, choices)
+    if closest:
+        return f"Did you mean '{closest}'? If so, correct the spelling"
+    listed = ", ".join(choices[:_MOST_CHOICES_SHOWN])
+    if len(choices) > _MOST_CHOICES_SHOWN:
+        listed += f", and {len(choices) - _MOST_CHOICES_SHOWN} more"
+    return f"Use one of: {listed}"
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ def load_stack(name: str, folder: Path = Path(), _extended_by: tuple[Path, ...] 
     """A shipped stack by name, or a stack file by its path from `folder`."""
     path = _FOLDER / f"{name.lower()}.yaml" if name.lower() in shipped_names() else folder / name
     if not path.is_file():
-        hint = f"{did_you_mean(name, shipped_names())}, or give the path of a stack file."
+        hint = f"{did_you_mean(name, shipped_names())}. For a stack of your own, give the path of its file."
         raise BadInput("unknown-stack", f"There is no stack '{without_secrets(name)}'.", hint)
     file = YamlFile(path)
     stack = file.parse(Stack)
