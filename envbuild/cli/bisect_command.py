@@ -64,9 +64,9 @@ def bisect(
     """Find which of the changes from GOOD to BAD broke it."""
     from envbuild.runners.options import DeviceRequest
     from envbuild.workflows import bisect as workflow
-    from envbuild.workflows import bisect_questions as questions
     from envbuild.workflows.accept import AcceptOptions
-    from envbuild.workflows.refs import resolve
+    from envbuild.workflows.bisecting import questions
+    from envbuild.workflows.reading.refs import resolve
 
     limits: dict[str, Any] = {"max_slowdown": max_slowdown, "loss_tolerance": loss_tolerance, "rounds": rounds}
     limits |= {"run": run, "steps": steps, "batch": batch, "workers": workers, "seed": seed, "precision": precision}

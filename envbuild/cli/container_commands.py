@@ -53,7 +53,9 @@ def test(
     """Run the checks of one environment or several, and append the evidence."""
     from envbuild.cli import environments_report, hosts_report
     from envbuild.runners.options import DeviceRequest
-    from envbuild.workflows import check_runs, testing, testing_several
+    from envbuild.workflows.proving import check_runs
+    from envbuild.workflows.proving import environments as testing_several
+    from envbuild.workflows.proving import hosts as testing
 
     if not refs and live is None:
         raise BadInput("usage", "There is nothing to test.", "Give a REF, several, or --live REPOSITORY.")
@@ -123,7 +125,7 @@ def accept(
     """Compare an upgrade's speed and results with the environment in use."""
     from envbuild.runners.options import DeviceRequest
     from envbuild.workflows import accept as workflow
-    from envbuild.workflows.refs import resolve
+    from envbuild.workflows.reading.refs import resolve
 
     session = open_session()
     limits = (max_slowdown, loss_tolerance, rounds, steps, batch, workers, seed, precision, timeout, report)
@@ -180,7 +182,7 @@ def run(
     """Start an environment with its runtime, devices and options."""
     from envbuild.runners.launch import RunRequest
     from envbuild.runners.options import DeviceRequest
-    from envbuild.workflows.refs import resolve
+    from envbuild.workflows.reading.refs import resolve
     from envbuild.workflows.run import prepare
 
     has_terminal = bool(sys.stdin and sys.stdin.isatty() and sys.stdout.isatty())

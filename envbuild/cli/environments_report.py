@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from envbuild.cli import hosts_report, views
-from envbuild.cli.junit import write_junit
 from envbuild.cli.output import Reply, Table
 from envbuild.errors import EnvbuildError
 from envbuild.model.evidence import Result
-from envbuild.workflows.outcome import overall_error
-from envbuild.workflows.testing import HostOutcome
-from envbuild.workflows.testing_several import Tested
+from envbuild.workflows.formats.junit import write_junit
+from envbuild.workflows.proving.environments import Tested
+from envbuild.workflows.proving.hosts import HostOutcome
+from envbuild.workflows.rendering.outcome import overall_error
 
 _WORST_FIRST = ("failed", "not-run", "passed")
 _MOST_HOSTS_NAMED = 3

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from envbuild.cli import views
-from envbuild.cli.junit import write_junit
 from envbuild.cli.output import Reply, Table
 from envbuild.errors import Refused
 from envbuild.model.evidence import Host, Result
 from envbuild.model.manifest import Manifest
-from envbuild.workflows.outcome import overall_error
-from envbuild.workflows.testing import HostOutcome
+from envbuild.workflows.formats.junit import write_junit
+from envbuild.workflows.proving.hosts import HostOutcome
+from envbuild.workflows.rendering.outcome import overall_error
 
 
 def write(path: Path, manifest: Manifest, hosts: Sequence[HostOutcome]) -> None:

@@ -9,8 +9,8 @@ from envbuild.cli.app import Json, app, example, open_session
 from envbuild.cli.output import Reply, Table
 
 if TYPE_CHECKING:
-    from envbuild.workflows.listing import Filters, Listing, LiveChannel
-    from envbuild.workflows.records import Record
+    from envbuild.workflows.reading.listing import Filters, Listing, LiveChannel
+    from envbuild.workflows.reading.records import Record
 
 
 @app.command(
@@ -34,7 +34,7 @@ def list_records(
 ) -> Reply:
     """List the manifests on record, oldest first, and the channels that use them."""
     from envbuild.model.holding import Holding
-    from envbuild.workflows import listing as workflow
+    from envbuild.workflows.reading import listing as workflow
 
     filters = workflow.Filters([Holding.parse(text) for text in holding or ()], live)
     if repository is None:

@@ -28,7 +28,7 @@ from envbuild.cli.signing_options import Log, Sign, keys_of
 from envbuild.errors import BadInput
 
 if TYPE_CHECKING:
-    from envbuild.workflows.outcome import CellOutcome
+    from envbuild.workflows.rendering.outcome import CellOutcome
 
 Only = Annotated[list[str] | None, Option(metavar="GLOB", help="Only the cells whose names match.")]
 Sources = Annotated[list[str] | None, Option("--source", metavar="NAME=LOCATION", help="Another place for a source.")]
@@ -95,7 +95,7 @@ def lock(
     json: Json = False,
 ) -> Reply:
     """Resolve, download, and write the lock."""
-    from envbuild.workflows import locking
+    from envbuild.workflows.rendering import locker as locking
 
     options = locking.LockOptions(
         only or (), _sources(sources), _mirrors(mirrors), upgrade, upgrade_package or (), locked, offline, jobs
@@ -156,8 +156,9 @@ def render(
     else:
         from envbuild.buildkit.build import BuildOptions
         from envbuild.runners.options import DeviceRequest
-        from envbuild.workflows import check_runs, locking
         from envbuild.workflows import render as workflow
+        from envbuild.workflows.proving import check_runs
+        from envbuild.workflows.rendering import locker as locking
 
         locks = locking.LockOptions(
             only or (), _sources(sources), _mirrors(mirrors), locked=locked, offline=offline, jobs=jobs
@@ -174,7 +175,7 @@ def render(
         )
         loaded, outcomes = workflow.render(open_session(), matrix, options)
     if junit:
-        from envbuild.cli.junit import write_junit
+        from envbuild.workflows.formats.junit import write_junit
 
         write_junit(junit, [(one.cell.name, [one.as_result(), *one.checks]) for one in outcomes])
     rows = [
@@ -217,7 +218,7 @@ def _counts(words: list[str]) -> str:
 
 
 def _reply(outcomes: "list[CellOutcome]", table: Table, data: dict[str, str], closing: str) -> Reply:
-    from envbuild.workflows.outcome import overall_error
+    from envbuild.workflows.rendering.outcome import overall_error
 
     text: list[str | Table] = []
     for one in outcomes:

@@ -7,13 +7,13 @@ from typer import Argument, Option
 
 from envbuild.cli import views
 from envbuild.cli.app import Json, Ref, Runtime, app, example, open_session
-from envbuild.cli.difference_text import difference_text
 from envbuild.cli.output import Reply, Table
 from envbuild.cli.runner_options import Cards, PodTemplate, Resource, Selector, site_of
+from envbuild.display.difference import difference_text
 from envbuild.errors import BadInput
 
 if TYPE_CHECKING:
-    from envbuild.workflows.records import Record
+    from envbuild.workflows.reading.records import Record
 
 _FORMATS = ("cyclonedx", "requirements", "kubernetes", "sbatch")
 
@@ -70,7 +70,7 @@ def capture(
 ) -> Reply:
     """Record an image made elsewhere as a manifest."""
     from envbuild.workflows import capture as workflow
-    from envbuild.workflows.records import describe
+    from envbuild.workflows.reading.records import describe
 
     session = open_session()
     return record_reply(describe(session, [workflow.capture(session, image, stack, python)])[0])
@@ -89,7 +89,8 @@ def show(
 ) -> Reply:
     """Show a manifest and its evidence, or write it in another format."""
     from envbuild.runners.options import DeviceRequest
-    from envbuild.workflows import records, sbom
+    from envbuild.workflows.formats import sbom
+    from envbuild.workflows.reading import records
 
     if form and form not in _FORMATS:
         raise BadInput("usage", f"There is no format '{form}'.", f"Use one of: {', '.join(_FORMATS)}.")
@@ -105,11 +106,11 @@ def show(
         case "requirements":
             text = sbom.as_requirements(record.manifest)
         case "kubernetes":
-            from envbuild.workflows.pod_spec import pod_spec
+            from envbuild.workflows.formats.pod_spec import pod_spec
 
             text = pod_spec(session, record.manifest, device_request, site)
         case "sbatch":
-            from envbuild.workflows.sbatch_script import job_script
+            from envbuild.workflows.formats.sbatch_script import job_script
 
             text = job_script(session, record.manifest, device_request, site)
         case _:
@@ -124,8 +125,8 @@ def diff(
     json: Json = False,
 ) -> Reply:
     """Show what differs between two environments."""
-    from envbuild.workflows.refs import with_evidence
-    from envbuild.workflows.release import difference
+    from envbuild.workflows.reading.refs import with_evidence
+    from envbuild.workflows.releasing.moves import difference
 
     session = open_session()
     before, after = with_evidence(session, old), with_evidence(session, new)

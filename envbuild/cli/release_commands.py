@@ -6,15 +6,15 @@ from typer import Argument, Option
 
 from envbuild.cli import views
 from envbuild.cli.app import Channel, Devices, DryRun, Json, Ref, Runtime, app, example, open_session
-from envbuild.cli.difference_text import difference_text
 from envbuild.cli.output import Reply, Table
 from envbuild.cli.signing_options import Key, Log, Sign, Vouch, keys_of
+from envbuild.display.difference import difference_text
 from envbuild.errors import Refused
 from envbuild.model.names import ImageName
 
 if TYPE_CHECKING:
     from envbuild.model.release import Release
-    from envbuild.workflows.release import Moved
+    from envbuild.workflows.releasing.moves import Moved
 
 Reason = Annotated[str, Option(metavar="TEXT", help="Why; the history shows it.", show_default=False)]
 Approver = Annotated[str, Option(metavar="NAME", help="Who agreed to it; the history shows it.", show_default=False)]
@@ -74,7 +74,7 @@ def promote(
     json: Json = False,
 ) -> Reply:
     """Make a proven environment a channel's live release."""
-    from envbuild.workflows import release
+    from envbuild.workflows.releasing import moves as release
 
     keys = keys_of(sign, key, vouch=vouch, log=log)
     request = release.Request(reason, expect, driver, runtime, devices, dry_run, despite or (), approver, keys)
@@ -99,7 +99,7 @@ def rollback(
     json: Json = False,
 ) -> Reply:
     """Put a channel back to the stored image of an earlier release."""
-    from envbuild.workflows import release
+    from envbuild.workflows.releasing import moves as release
 
     keys = keys_of(sign, key, vouch=vouch, log=log)
     request = release.Request(reason, expect, driver, runtime, devices, dry_run, approver=approver, keys=keys)
@@ -115,7 +115,7 @@ def _action(release: "Release") -> str:
 @app.command(epilog=example("envbuild history train:prod"))
 def history(channel: Channel, json: Json = False) -> Reply:
     """Show who released what, when and why."""
-    from envbuild.workflows import release
+    from envbuild.workflows.releasing import moves as release
 
     releases, damage = release.history(open_session(), channel)
     rows = [

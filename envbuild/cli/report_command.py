@@ -10,7 +10,7 @@ from envbuild.cli.list_command import channel_json, manifest_json
 from envbuild.cli.output import Reply
 
 if TYPE_CHECKING:
-    from envbuild.workflows.report import Report, ReportedChannel
+    from envbuild.workflows.reporting.gathering import Report, ReportedChannel
 
 
 @app.command(
@@ -36,8 +36,8 @@ def report(
     json: Json = False,
 ) -> Reply:
     """Write a static site of cells, evidence, channels and their history."""
-    from envbuild.cli.report.pages import Page
-    from envbuild.workflows import report as workflow
+    from envbuild.workflows.reporting import gathering as workflow
+    from envbuild.workflows.reporting.pages import Page
 
     page = Page(output, form, lang)
     gathered = workflow.gather(open_session(), subject, repository)

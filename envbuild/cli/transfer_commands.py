@@ -68,7 +68,7 @@ def export(
 
 
 def _export_sif(ref: str, output: Path) -> Reply:
-    from envbuild.workflows.export_sif import export_sif
+    from envbuild.workflows.exporting.sif import export_sif
 
     manifest, size = export_sif(open_session(), ref, output), output.stat().st_size
     data = {"file": str(output), "size": size, "manifests": [manifest.id]}
@@ -88,7 +88,8 @@ def import_file(
 ) -> Reply:
     """Merge an export into this host's records and engine, or into a registry."""
     from envbuild.releases.channels import open_channel
-    from envbuild.workflows import import_, records
+    from envbuild.workflows import import_
+    from envbuild.workflows.reading import records
 
     session = open_session()
     imported = import_.import_bundle(session, file, to, keys_of(verify=key), with_history=not no_history)

@@ -24,10 +24,10 @@ from envbuild.runners.options import DeviceRequest, Site
 from envbuild.runners.runner import Cluster, Runner
 from envbuild.session import Session
 from envbuild.stacks.readers import diagnose
-from envbuild.workflows.acceptance_sheet import Sheet, write_sheet
-from envbuild.workflows.check_runs import TestOptions, holding_cards, keep_evidence, open_check_run
-from envbuild.workflows.records import held_by_releases
-from envbuild.workflows.release import difference
+from envbuild.workflows.proving.acceptance_sheet import Sheet, write_sheet
+from envbuild.workflows.proving.check_runs import TestOptions, holding_cards, keep_evidence, open_check_run
+from envbuild.workflows.reading.records import held_by_releases
+from envbuild.workflows.releasing.moves import difference
 
 _MOST_OUTPUT = 4 << 20
 # Rounds are slow where each has to start Python anew.

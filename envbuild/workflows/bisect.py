@@ -26,9 +26,9 @@ from envbuild.runners.options import DeviceRequest, Site
 from envbuild.runners.runner import Access, Cluster, DeviceAccess, Runner
 from envbuild.session import Session
 from envbuild.workflows import accept
-from envbuild.workflows.bisect_images import TrialImages, open_ends
-from envbuild.workflows.bisect_questions import Observation, Question, require_python
-from envbuild.workflows.check_runs import TestOptions, holding_cards, open_check_run
+from envbuild.workflows.bisecting.images import TrialImages, open_ends
+from envbuild.workflows.bisecting.questions import Observation, Question, require_python
+from envbuild.workflows.proving.check_runs import TestOptions, holding_cards, open_check_run
 from envbuild.workflows.push import open_repository
 
 # No other step would fare better after one of these.

@@ -13,7 +13,7 @@ from envbuild.packages.input_check import check_inputs
 from envbuild.progress import Progress
 from envbuild.resources import DATA
 from envbuild.stacks import load_stack, shipped_names
-from envbuild.workflows.outcome import CellOutcome, outcomes_for, overall_error
+from envbuild.workflows.rendering.outcome import CellOutcome, outcomes_for, overall_error
 
 SCHEMAS: dict[str, type[Matrix] | type[Stack]] = {"matrix": Matrix, "stack": Stack}
 _MATRICES = DATA / "matrices"

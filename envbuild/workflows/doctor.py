@@ -19,8 +19,8 @@ from envbuild.runners.docker_devices import choose_runtime, missing_runtime
 from envbuild.runners.options import DeviceRequest
 from envbuild.session import Session
 from envbuild.stacks import load_stack
-from envbuild.workflows.host import ask_container, ask_host
-from envbuild.workflows.records import held_by_releases
+from envbuild.workflows.proving.driver import ask_container, ask_host
+from envbuild.workflows.reading.records import held_by_releases
 
 _LITTLE_SPACE = 30 << 30
 _NO_SPACE = 1 << 30

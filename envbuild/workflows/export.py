@@ -19,11 +19,11 @@ from envbuild.releases import copies, exact_image
 from envbuild.releases.exact_image import ExactImage
 from envbuild.releases.export_file import FORMAT, Bundle, ChannelHistory, write_export
 from envbuild.session import Session
-from envbuild.workflows.export_selection import Selection, name_at_site, select
-from envbuild.workflows.export_signatures import signatures_to_carry
-from envbuild.workflows.locking import LockOptions, lock
-from envbuild.workflows.outcome import overall_error
-from envbuild.workflows.refs import in_registry
+from envbuild.workflows.exporting.selection import Selection, name_at_site, select
+from envbuild.workflows.exporting.signatures import signatures_to_carry
+from envbuild.workflows.reading.refs import in_registry
+from envbuild.workflows.rendering.locker import LockOptions, lock
+from envbuild.workflows.rendering.outcome import overall_error
 
 
 def export(

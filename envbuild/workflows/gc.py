@@ -15,7 +15,7 @@ from envbuild.model.lock import LockedBase
 from envbuild.releases.copies import BROKEN_COPY_REMEDY, broken_copies
 from envbuild.runners.apptainer.cache import unneeded_sif_files
 from envbuild.session import Session
-from envbuild.workflows.records import held_by_releases
+from envbuild.workflows.reading.records import held_by_releases
 
 _RECENT_SECONDS = 30 * 86400
 

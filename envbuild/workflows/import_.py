@@ -11,10 +11,10 @@ from envbuild.model.trust import NO_KEYS, Keys
 from envbuild.releases.export_file import Bundle, ChannelHistory, ExportFile
 from envbuild.releases.signing.verifier import Verifier
 from envbuild.session import Session
-from envbuild.workflows.import_contents import read_contents
-from envbuild.workflows.import_home import import_here
-from envbuild.workflows.import_registry import channel_in, import_to
-from envbuild.workflows.import_signed import signed_part
+from envbuild.workflows.importing.contents import read_contents
+from envbuild.workflows.importing.into_home import import_here
+from envbuild.workflows.importing.into_registry import channel_in, import_to
+from envbuild.workflows.importing.signed import signed_part
 from envbuild.workflows.push import Pushed, open_repository
 
 

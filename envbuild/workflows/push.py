@@ -14,9 +14,9 @@ from envbuild.places.repository import Repository
 from envbuild.releases import copies
 from envbuild.releases.signing.registry_signatures import at_named_origin, signatures_in
 from envbuild.session import Session
-from envbuild.workflows.refs import resolve
-from envbuild.workflows.signed_channel import require_signed_ref
-from envbuild.workflows.signer import Signer
+from envbuild.workflows.reading.refs import resolve
+from envbuild.workflows.signing.signed_channel import require_signed_ref
+from envbuild.workflows.signing.signer import Signer
 
 
 def open_repository(session: Session, text: str) -> Repository:

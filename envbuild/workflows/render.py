@@ -22,14 +22,14 @@ from envbuild.runners.kinds import kind_of
 from envbuild.runners.options import DeviceRequest
 from envbuild.runners.runner import Runner
 from envbuild.session import Session
-from envbuild.workflows import testing
-from envbuild.workflows.check_runs import TestOptions
-from envbuild.workflows.locking import Locker, LockOptions
-from envbuild.workflows.outcome import CellOutcome, checks_error, outcomes_for
+from envbuild.workflows.proving import hosts as testing
+from envbuild.workflows.proving.check_runs import TestOptions
 from envbuild.workflows.push import open_repository, push_manifest
-from envbuild.workflows.render_folder import RenderFolder
-from envbuild.workflows.render_images import RenderImages
-from envbuild.workflows.signer import Signer
+from envbuild.workflows.rendering.folder import RenderFolder
+from envbuild.workflows.rendering.images import RenderImages
+from envbuild.workflows.rendering.locker import Locker, LockOptions
+from envbuild.workflows.rendering.outcome import CellOutcome, checks_error, outcomes_for
+from envbuild.workflows.signing.signer import Signer
 
 # A cell's build spends most of its time waiting: for the engine, or for a layer that another cell is writing.
 _BUILDS_AT_ONCE = 8

@@ -16,9 +16,9 @@ from envbuild.runners.kubernetes.runner import KubernetesRunner
 from envbuild.runners.kubernetes.workloads import Workload
 from envbuild.runners.running import CHANNEL_KEY
 from envbuild.session import Session
-from envbuild.workflows.keyed_guard import require_signed_image
-from envbuild.workflows.refs import no_history
-from envbuild.workflows.signed_channel import SignedChannel
+from envbuild.workflows.reading.refs import no_history
+from envbuild.workflows.signing.keyed_guard import require_signed_image
+from envbuild.workflows.signing.signed_channel import SignedChannel
 from envbuild.workflows.status import require_registry
 
 

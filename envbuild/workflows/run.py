@@ -8,7 +8,7 @@ from envbuild.runners.launch import Launch, RunRequest
 from envbuild.runners.options import DeviceRequest
 from envbuild.runners.runner import Runner
 from envbuild.session import Session
-from envbuild.workflows.check_runs import TestOptions, open_check_run
+from envbuild.workflows.proving.check_runs import TestOptions, open_check_run
 
 
 def prepare(

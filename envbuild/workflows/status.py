@@ -11,7 +11,7 @@ from envbuild.releases.channels import open_channel
 from envbuild.runners.kinds import kind_of
 from envbuild.runners.running import ListsContainers, RunningContainer, follows
 from envbuild.session import Session
-from envbuild.workflows.refs import no_history
+from envbuild.workflows.reading.refs import no_history
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from envbuild.releases import copies
 from envbuild.releases.channel import Channel
 from envbuild.releases.registry_records import RemoteRecords
 from envbuild.session import Session
-from envbuild.workflows.refs import channel_of, in_registry, look_up
-from envbuild.workflows.verify_signatures import signature_findings
+from envbuild.workflows.reading.refs import channel_of, in_registry, look_up
+from envbuild.workflows.signing.findings import signature_findings
 
 
 def verify(session: Session, ref: str, keys: Keys = NO_KEYS) -> tuple[Manifest, list[Finding]]:

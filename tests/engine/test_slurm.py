@@ -11,7 +11,7 @@ import pytest
 
 from envbuild.releases.copies import ensure_image
 from envbuild.runners.runner import FIRST_NODE_ADDRESS, NODE_RANK, Access, Job
-from envbuild.workflows import refs
+from envbuild.workflows.reading import refs
 from tests.rig import homes
 from tests.rig.engine import wait_until
 from tests.rig.project import Project, check, statuses

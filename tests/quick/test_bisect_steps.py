@@ -10,7 +10,7 @@ from envbuild.checks.steps import Plan, PlanResult, StepResult
 from envbuild.errors import Unavailable
 from envbuild.runners.runner import Access, DeviceAccess
 from envbuild.stacks import load_stack
-from envbuild.workflows.bisect_questions import Command
+from envbuild.workflows.bisecting.questions import Command
 from tests.rig.homes import add_environment, session_in
 
 

@@ -9,7 +9,7 @@ from envbuild.model.evidence import Evidence, Host, Result
 from envbuild.model.gate import Target, judge
 from envbuild.model.manifest import Annotations, CheckDefinition, Inventory, Manifest
 from envbuild.model.proving import RunOptions
-from envbuild.workflows.gating import Gate
+from envbuild.workflows.releasing.gating import Gate
 from tests.rig import vendors
 from tests.rig.engine import free_port
 from tests.rig.homes import add_environment, add_result

@@ -6,13 +6,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from envbuild.cli.report import escaping
-from envbuild.cli.report.grid import grids_of
 from envbuild.model.cell import Cell
 from envbuild.model.coverage import coverage_of
 from envbuild.model.evidence import Host
-from envbuild.workflows.records import Record
-from envbuild.workflows.report_cells import ReportedCell, cells_on_record
+from envbuild.workflows.reading.records import Record
+from envbuild.workflows.reporting import escaping
+from envbuild.workflows.reporting.cells import ReportedCell, cells_on_record
+from envbuild.workflows.reporting.grid import grids_of
 from tests.rig import invented
 from tests.rig.homes import session_in
 from tests.rig.project import ROOT

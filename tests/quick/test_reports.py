@@ -10,10 +10,10 @@ from cyclonedx.validation.json import JsonStrictValidator
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from envbuild.cli.junit import write_junit
 from envbuild.model.evidence import Result
 from envbuild.model.manifest import Inventory, parse_manifest
-from envbuild.workflows.sbom import as_cyclonedx
+from envbuild.workflows.formats.junit import write_junit
+from envbuild.workflows.formats.sbom import as_cyclonedx
 from tests.rig.project import ROOT
 
 

@@ -24,7 +24,7 @@ from envbuild.places import registry_http
 from envbuild.progress import Progress
 from envbuild.releases import registry_channel
 from envbuild.releases.channels import open_channel
-from envbuild.workflows import release
+from envbuild.workflows.releasing import moves as release
 from tests.rig.fronts import Harbor, Request, no_fault, refusal
 from tests.rig.homes import add_environment, session_in
 

@@ -1,1 +1,0 @@
-"""What `report` writes: a page for a browser, or Markdown."""

@@ -1,0 +1,1 @@
+"""Text for people, which the command line and the report share."""

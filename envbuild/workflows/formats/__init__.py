@@ -1,0 +1,1 @@
+"""Files for other tools: an SBOM, a Pod, a job script, JUnit XML."""

@@ -1,0 +1,1 @@
+"""The steps of `test` and `accept`: running an environment on hosts with cards."""

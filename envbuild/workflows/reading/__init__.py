@@ -1,0 +1,1 @@
+"""Finds manifests by their REFs, with their evidence and their channels."""

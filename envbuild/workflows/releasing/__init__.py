@@ -1,0 +1,1 @@
+"""What `promote` and `rollback` share."""

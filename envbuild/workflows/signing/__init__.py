@@ -1,0 +1,1 @@
+"""What --sign and --key add to a command."""
