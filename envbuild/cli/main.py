@@ -21,8 +21,8 @@ from envbuild.cli import transfer_commands  # noqa: F401  # isort: skip
 from envbuild.cli.app import app, console
 from envbuild.cli.output import Reply, show, show_error
 from envbuild.cli.signals import end_on_signals
-from envbuild.downloads import proxies
 from envbuild.errors import INTERRUPTED, BadInput, EnvbuildError, Interrupted, Unavailable, explain, is_disk_full
+from envbuild.model import proxies
 from envbuild.model.urls import without_secrets
 
 # Taken once, by the main thread or by the one that ends a stuck command.

@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 import requests
 import requests.adapters
 
-from envbuild.downloads.proxies import with_quoted_login
 from envbuild.downloads.sources import pip_settings, timeout_seconds
 from envbuild.errors import BadInput
+from envbuild.model.proxies import with_quoted_login
 from envbuild.model.urls import Url
 from envbuild.resources import ca_bundle
 

@@ -4,8 +4,8 @@ from urllib.parse import quote
 
 import pytest
 
-from envbuild.downloads.proxies import quote_logins
 from envbuild.errors import BadInput, EnvbuildError
+from envbuild.model.proxies import quote_logins
 from tests.rig.engine import free_port
 from tests.rig.resolving import Transcript, pins, resolve
 from tests.rig.servers import serve, stalling
