@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote, urljoin
 import requests
 
 from envbuild import files
-from envbuild.downloads.sources import pip_settings
+from envbuild.downloads.pip_settings import PipSettings
 from tests.rig.engine import CACHE
 from tests.rig.servers import serving
 
@@ -21,14 +21,14 @@ _JSON = "application/vnd.pypi.simple.v1+json"
 
 
 def _project_url(name: str) -> str:
-    return f"{pip_settings().get('index-url', 'https://pypi.org/simple').rstrip('/')}/{name}/"
+    return f"{PipSettings.read().index_url.rstrip('/')}/{name}/"
 
 
 def _recorded(path: str, url: str, accept: str = "*/*") -> bytes:
     """Empty for what the real index lacks."""
     record = RECORDS / path
     if not record.exists():
-        response = requests.get(url, headers={"Accept": accept}, verify=pip_settings().get("cert", True), timeout=180)
+        response = requests.get(url, headers={"Accept": accept}, verify=PipSettings.read().ca_file or True, timeout=180)
         if response.status_code != 404:
             response.raise_for_status()
         with files.replacing(record, durable=False) as stream:

@@ -22,7 +22,6 @@ from envbuild.cli.app import app, console
 from envbuild.cli.output import Reply, show, show_error
 from envbuild.cli.signals import end_on_signals
 from envbuild.errors import INTERRUPTED, BadInput, EnvbuildError, Interrupted, Unavailable, explain, is_disk_full
-from envbuild.model import proxies
 from envbuild.model.urls import without_secrets
 
 # Taken once, by the main thread or by the one that ends a stuck command.
@@ -112,7 +111,6 @@ def _abandon(stream: TextIO) -> None:
 def main() -> NoReturn:
     # Looking for plugins reads every installed package's metadata.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
-    proxies.quote_logins()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

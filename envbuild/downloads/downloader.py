@@ -14,9 +14,9 @@ from urllib.request import url2pathname
 import requests
 
 from envbuild import files, request_errors, tasks
-from envbuild.downloads import http
+from envbuild.downloads.http import HttpClient
 from envbuild.downloads.ranges import PIECE, NoRanges, RemoteFile
-from envbuild.downloads.sources import login_for, timeout_seconds
+from envbuild.downloads.sources import login_from_variables
 from envbuild.errors import Refused, Unavailable
 from envbuild.home.store import Store
 from envbuild.model.urls import Url
@@ -82,11 +82,11 @@ class Downloader:
         self.store, self.offline, self._progress = store, offline, progress
         # By address, each with its secrets.
         self._sources: dict[str, Url] = {}
-        self._session = http.open_session(4 * PARALLEL)
+        self._http = HttpClient(connections=4 * PARALLEL)
 
     def login(self, source: str, url: Url) -> tuple[str, str] | None:
         """Notes a source's secrets for its own host; files on other hosts never get them."""
-        login = url.login or login_for(source) or requests.utils.get_netrc_auth(url.address)
+        login = url.login or login_from_variables(source) or requests.utils.get_netrc_auth(url.address)
         self._sources[url.address] = Url(url.address, login, url.query)
         return login
 
@@ -186,7 +186,7 @@ class Downloader:
             hint = "Run once without --offline, or import what `envbuild export --inputs` wrote."
             raise Unavailable("offline", f"{url} is needed, and is not in the store.", hint)
         with self._progress.waiting(url.address):
-            response = http.get(self._session, self._with_secrets(url), headers)
+            response = self._http.get(self._with_secrets(url), headers)
         if response.status_code in absent:
             return response
         if response.status_code in (401, 403):
@@ -202,7 +202,7 @@ class Downloader:
             try:
                 return attempt()
             except requests.RequestException as error:
-                trouble = f"{url}: {request_errors.reason(error, timeout_seconds())}"
+                trouble = f"{url}: {request_errors.reason(error, self._http.settings.timeout_seconds)}"
             if "CERTIFICATE_VERIFY_FAILED" in trouble:
                 hint = "Name your CA's file in SSL_CERT_FILE or pip's `cert`."
                 raise Unavailable("no-network", f"Cannot fetch {trouble}.", hint)

@@ -1,77 +1,87 @@
-"""One request to a source."""
+"""Sends requests to sources, with pip's settings for proxies, certificates and timeouts."""
 
 import os
-import warnings
 from base64 import b64encode
 from collections.abc import Mapping
-from urllib.parse import urlsplit
+from functools import cached_property
+from typing import Any
 
 import requests
-import requests.adapters
+from requests.adapters import HTTPAdapter
+from requests.auth import HTTPBasicAuth
+from urllib3.connection import HTTPSConnection
 
-from envbuild.downloads.sources import pip_settings, timeout_seconds
-from envbuild.errors import BadInput
-from envbuild.model.proxies import with_quoted_login
+from envbuild.downloads.pip_settings import PipSettings
+from envbuild.engine.proxy_session import ProxySession
 from envbuild.model.urls import Url
 from envbuild.resources import ca_bundle
 
 
-def _encoded(login: tuple[str, str]) -> tuple[bytes, bytes]:
-    """requests would encode text as Latin-1, which has no Chinese."""
-    return os.fsencode(login[0]), os.fsencode(login[1])
+class HttpClient:
+    def __init__(self, connections: int) -> None:
+        self._session = ProxySession()
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, _Adapter(pool_maxsize=connections))
+
+    @cached_property
+    def settings(self) -> PipSettings:
+        """They are read at the first request, so a damaged pip.conf does not stop a command that downloads nothing."""
+        return PipSettings.read()
+
+    def get(self, url: Url, headers: Mapping[str, str]) -> requests.Response:
+        """The response's body is not read yet."""
+        return self._session.get(
+            url.address,
+            params=url.query,
+            headers=headers,
+            stream=True,
+            auth=HTTPBasicAuth(*_as_bytes(url.login)) if url.login else None,
+            verify=self._verify(url),
+            cert=self.settings.client_certificate,
+            proxies=self._proxies(url),
+            timeout=self.settings.timeout_seconds,
+        )
+
+    def _verify(self, url: Url) -> bool | str:
+        """What requests takes as `verify`: a file of CAs, True for its own CAs, or False for no check."""
+        if self.settings.is_trusted_host(url):
+            return False
+        return self.settings.ca_file or ca_bundle() or True
+
+    def _proxies(self, url: Url) -> dict[str, str]:
+        """pip's `proxy` wins over the proxy variables. If it is not set, requests reads those variables."""
+        proxy = self.settings.proxy
+        if not proxy or requests.utils.should_bypass_proxies(url.address, None):
+            return {}
+        if "://" not in proxy:
+            proxy = f"http://{proxy}"
+        return {"http": proxy, "https": proxy}
 
 
-class _Adapter(requests.adapters.HTTPAdapter):
+class _Adapter(HTTPAdapter):
     def proxy_headers(self, proxy: str) -> dict[str, str]:
         login = Url.parse(proxy).login
         if not login:
             return {}
-        return {"Proxy-Authorization": "Basic " + b64encode(b":".join(_encoded(login))).decode()}
+        token = b64encode(b":".join(_as_bytes(login))).decode()
+        return {"Proxy-Authorization": f"Basic {token}"}
+
+    def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
+        super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
+        # `conn` is a pool of connections. Requests that are verified never share a pool with those that are not.
+        if verify is False and conn.ConnectionCls is HTTPSConnection:
+            conn.ConnectionCls = _TrustedHostConnection
 
 
-def open_session(connections: int) -> requests.Session:
-    session = requests.Session()
-    for scheme in ("http://", "https://"):
-        session.mount(scheme, _Adapter(pool_maxsize=connections))
-    return session
+class _TrustedHostConnection(HTTPSConnection):
+    """Keeps urllib3 from warning about a `trusted-host`. A warnings filter would do so for the whole process."""
+
+    def connect(self) -> None:
+        super().connect()
+        self.is_verified = True
 
 
-def get(session: requests.Session, url: Url, headers: Mapping[str, str]) -> requests.Response:
-    return session.get(
-        url.address,
-        params=url.query,
-        headers=headers,
-        stream=True,
-        auth=requests.auth.HTTPBasicAuth(*_encoded(url.login)) if url.login else None,
-        verify=_verify(url),
-        cert=_client_certificate(),
-        proxies=_pips_proxies(url),
-        timeout=timeout_seconds(),
-    )
-
-
-def _pips_proxies(url: Url) -> dict[str, str]:
-    """pip's `proxy` wins over the variables. Without it, requests reads those."""
-    proxy = pip_settings().get("proxy")
-    if not proxy or requests.utils.should_bypass_proxies(url.address, None):
-        return {}
-    return dict.fromkeys(("http", "https"), with_quoted_login(proxy))
-
-
-def _client_certificate() -> str | None:
-    written = pip_settings().get("client-cert")
-    if not written:
-        return None
-    path = os.path.expanduser(written)
-    if not os.path.isfile(path):
-        hint = "Name one PEM file that holds the certificate and its key."
-        raise BadInput("bad-pip-settings", f"pip's client-cert, {written}, does not exist.", hint)
-    return path
-
-
-def _verify(url: Url) -> bool | str:
-    settings, parts = pip_settings(), urlsplit(url.address)
-    if {parts.netloc, parts.hostname} & set(settings.get("trusted-host", "").split()):
-        warnings.filterwarnings("ignore", "Unverified HTTPS request")
-        return False
-    return settings.get("cert") or ca_bundle() or True
+def _as_bytes(login: tuple[str, str]) -> tuple[bytes, bytes]:
+    """requests would encode text as Latin-1, which has no Chinese characters."""
+    user, password = login
+    return os.fsencode(user), os.fsencode(password)

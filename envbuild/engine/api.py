@@ -6,10 +6,11 @@ from urllib.parse import urlsplit
 import docker
 import requests
 
+from envbuild.engine.proxy_session import ProxySession
 from envbuild.progress import Progress
 
 
-class Api(docker.APIClient):
+class Api(docker.APIClient, ProxySession):
     """`timeout` is how long the engine may be silent."""
 
     def __init__(self, endpoint: str, progress: Progress, **options: Any) -> None:

@@ -23,6 +23,7 @@ from envbuild.engine.ssh_tunnel import SshTunnel
 from envbuild.errors import Unavailable
 from envbuild.model.image import Image
 from envbuild.model.names import ImageName
+from envbuild.model.proxies import quote_proxy_variables
 from envbuild.progress import Progress
 from envbuild.tasks import Once, stop_if_interrupted
 
@@ -40,7 +41,7 @@ class DockerEngine(Engine):
         self.inspected = {}
         self._once = Once()
         self._progress = progress or Progress()
-        self.env = dict(os.environ)
+        self.env = quote_proxy_variables(os.environ)
         # What the docker CLI needs to find it, in this process's environment.
         self.cli_options: list[str] = []
         if name:

@@ -12,6 +12,7 @@ from typing import IO
 from envbuild import files, tasks
 from envbuild.engine.client import refusal
 from envbuild.errors import Unavailable
+from envbuild.model.proxies import quote_proxy_variables
 from envbuild.processes import run_to_end
 from envbuild.progress import Progress, timer
 
@@ -42,7 +43,7 @@ class Podman:
     def ask(self, *arguments: str, runtime: str | None = None) -> Answer:
         """For a short call whose failure is an answer too."""
         with self.progress.waiting(f"`podman {arguments[0]}` to answer"):
-            return _run(self.command(*arguments, runtime=runtime), dict(os.environ), SHORT_SECONDS)
+            return _run(self.command(*arguments, runtime=runtime), quote_proxy_variables(os.environ), SHORT_SECONDS)
 
     def call(self, *arguments: str) -> str:
         return output_of(self.ask(*arguments))
@@ -56,7 +57,9 @@ class Podman:
         ):
             source.writelines(given)
             source.seek(0)
-            return _run(self.command(*arguments), os.environ | {"TMPDIR": folder}, LONG_SECONDS, source)
+            return _run(
+                self.command(*arguments), quote_proxy_variables(os.environ) | {"TMPDIR": folder}, LONG_SECONDS, source
+            )
 
     def stream(self, *arguments: str) -> Iterator[bytes]:
         with tempfile.TemporaryFile() as errors, piped(self.command(*arguments), errors) as process:

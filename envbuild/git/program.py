@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from envbuild.errors import Unavailable
+from envbuild.model.proxies import quote_proxy_variables
 from envbuild.model.urls import without_secrets
 from envbuild.processes import run_to_end
 
@@ -45,7 +46,7 @@ class Git:
         """`given` are the lines of its input."""
         if not shutil.which("git"):
             raise Unavailable("no-git", "This host has no git.", "Install it.")
-        env = {name: value for name, value in os.environ.items() if name not in _INHERITED}
+        env = {name: value for name, value in quote_proxy_variables(os.environ).items() if name not in _INHERITED}
         settings = (word for setting in _SETTINGS for word in ("-c", setting))
         command = ["git", "-C", str(self.folder), *settings, *arguments]
         with tempfile.TemporaryFile() as lines, tempfile.TemporaryFile() as errors:

@@ -11,7 +11,7 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from envbuild.downloads.downloader import Downloader, Forbidden, local_path
-from envbuild.downloads.sources import Place, Source
+from envbuild.downloads.sources import Location, Source
 from envbuild.errors import Refused
 from envbuild.model.names import package_name
 from envbuild.model.urls import Url
@@ -95,9 +95,9 @@ class Index:
         def read() -> Listing:
             pages: list[Page] = []
             forbidden = None
-            for place in source.places:
+            for location in source.locations:
                 try:
-                    pages += filter(None, self._pages(source, place, name))
+                    pages += filter(None, self._pages(source, location, name))
                 except Forbidden as error:
                     forbidden = error
             return Listing(source.name, name, pages, forbidden)
@@ -110,27 +110,27 @@ class Index:
             raise listing.forbidden
         return [release for version in listing.versions for release in listing.releases(version, wanted)]
 
-    def _pages(self, source: Source, place: Place, name: str) -> list[Page | None]:
-        if folder := local_path(place.url):
-            if place.required and not folder.exists():
+    def _pages(self, source: Source, location: Location, name: str) -> list[Page | None]:
+        if folder := local_path(location.url):
+            if location.required and not folder.exists():
                 message = f"The folder of source '{source.name}', {folder}, does not exist."
                 hint = f"Put the wheels there, or name another place with --source {source.name}=LOCATION."
                 raise Refused("missing-source", message, hint)
-            return [self._part_of(place, name, lambda: Page.from_path(folder)), _project_folder(folder / name)]
-        self._downloader.login(source.name, place.url)
-        if place.flat:
-            return [self._part_of(place, name, lambda: self._fetch(place.url, required=place.required))]
-        url = replace(place.url, address=f"{place.url.address.rstrip('/')}/{name}/")
-        return [self._fetch(url, required=place.required)]
+            return [self._part_of(location, name, lambda: Page.from_path(folder)), _project_folder(folder / name)]
+        self._downloader.login(source.name, location.url)
+        if location.flat:
+            return [self._part_of(location, name, lambda: self._fetch(location.url, required=location.required))]
+        url = replace(location.url, address=f"{location.url.address.rstrip('/')}/{name}/")
+        return [self._fetch(url, required=location.required)]
 
-    def _part_of(self, place: Place, name: str, read: Callable[[], Page | None]) -> Page | None:
-        """A place that lists every project's files is read once."""
+    def _part_of(self, location: Location, name: str, read: Callable[[], Page | None]) -> Page | None:
+        """A location that lists every project's files is read once."""
 
         def split() -> dict[str, Page]:
             page = read()
             return _by_project(page) if page else {}
 
-        return self._once.do(place, split).get(name)
+        return self._once.do(location, split).get(name)
 
     def _fetch(self, url: Url, *, required: bool) -> Page | None:
         response = self._downloader.page(url, f"{_JSON}, text/html;q=0.1", required=required)

@@ -15,6 +15,7 @@ from envbuild.model.cell import Spec
 from envbuild.model.document import Document, Sha256, digest_of
 from envbuild.model.lock import Foundation
 from envbuild.model.names import ENVIRONMENT, ENVIRONMENT_PYTHON, slug
+from envbuild.model.proxies import quote_proxy_variables
 from envbuild.packages.build_log import logged
 from envbuild.packages.pip import pip_command, pip_wheel
 from envbuild.packages.project_sources import HISTORY
@@ -148,7 +149,9 @@ class SourceBuilder:
 def _access(inputs: BuildInputs, inherited: dict[str, str]) -> Access:
     variables = inherited | {"SOURCE_DATE_EPOCH": str(FIXED_TIME), "PYTHONUNBUFFERED": "1"}
     if inputs.network:
-        variables |= {name: value for name, value in os.environ.items() if name.lower() in _PROXIES}
+        variables |= {
+            name: value for name, value in quote_proxy_variables(os.environ).items() if name.lower() in _PROXIES
+        }
     for written in inputs.variables:
         variables = with_variables(variables, written)
     return Access(env=variables, network="host" if inputs.network else "none")

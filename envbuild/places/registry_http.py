@@ -16,6 +16,7 @@ import requests
 from requests.adapters import HTTPAdapter
 
 from envbuild import tasks
+from envbuild.engine.proxy_session import ProxySession
 from envbuild.errors import Unavailable
 from envbuild.files import CHUNK
 from envbuild.places import registry_errors, registry_login, registry_trust
@@ -69,7 +70,7 @@ class RegistryHttp:
         self._scheme = None if is_insecure or registry_trust.is_loopback(registry) else "https"
         self._choosing_scheme = threading.Lock()
 
-        self._session = requests.Session()
+        self._session = ProxySession()
         self._session.headers["User-Agent"] = f"envbuild/{__version__}"
         # Harbor sets a cookie, and then wants a CSRF token with every write that carries it.
         self._session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))

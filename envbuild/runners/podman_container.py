@@ -18,6 +18,7 @@ from envbuild.engine.podman import REMOVE_CONTAINER, PodmanEngine
 from envbuild.engine.podman_program import SHORT_SECONDS, Answer, explanation, no_answer, output_of, piped
 from envbuild.errors import EnvbuildError
 from envbuild.files import CHUNK, chunks, unique
+from envbuild.model.proxies import quote_proxy_variables
 from envbuild.runners.docker_options import access_options
 from envbuild.runners.engine_output import KILLED, follow
 from envbuild.runners.runner import Access, Job, Outcome
@@ -65,7 +66,12 @@ class PodmanContainer:
             command = self._podman.command("create", *self._arguments(Path(variables.name)), runtime=self._runtime)
             # It is never killed: half a container is one that `podman rm` does not find.
             process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, start_new_session=True
+                command,
+                env=quote_proxy_variables(os.environ),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=errors,
+                start_new_session=True,
             )
             try:
                 exit_code = process.wait(SHORT_SECONDS)

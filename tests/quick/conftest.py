@@ -1,6 +1,5 @@
 import pytest
 
-from envbuild.downloads.sources import pip_settings
 from envbuild.errors import InvalidFile
 from envbuild.matrix.load import load_matrix
 from tests.rig.project import Project
@@ -39,5 +38,4 @@ def problems(load):
 def environment(monkeypatch):
     """Sets variables for this process. Until then, it has no index and no proxy."""
     set_pip_and_proxies(monkeypatch)
-    yield lambda **variables: set_pip_and_proxies(monkeypatch, **variables)
-    pip_settings.cache_clear()
+    return lambda **variables: set_pip_and_proxies(monkeypatch, **variables)

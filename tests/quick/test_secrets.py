@@ -5,7 +5,6 @@ from urllib.parse import quote
 import pytest
 
 from envbuild.errors import BadInput, EnvbuildError
-from envbuild.model.proxies import quote_logins
 from tests.rig.engine import free_port
 from tests.rig.resolving import Transcript, pins, resolve
 from tests.rig.servers import serve, stalling
@@ -83,7 +82,6 @@ def test_a_sources_secrets_are_not_sent_to_another_host(project):
 @pytest.mark.parametrize("password", PASSWORDS)
 def test_a_proxys_password_reaches_no_message(project, environment, password):
     environment(http_proxy=f"http://user:{password}@127.0.0.1:{free_port()}")
-    quote_logins()
     project.matrix(sources={"default": f"http://127.0.0.1:{free_port()}/simple"}, packages=["app"])
     said = failure(project)
     assert "the proxy" in said and "s3cret" not in said

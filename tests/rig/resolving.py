@@ -3,7 +3,6 @@
 import os
 
 from envbuild.downloads.downloader import Downloader
-from envbuild.downloads.sources import pip_settings
 from envbuild.home.store import Store
 from envbuild.matrix.load import load_matrix
 from envbuild.packages.project_sources import ProjectSources
@@ -29,7 +28,6 @@ def set_pip_and_proxies(monkeypatch, **variables):
             monkeypatch.delenv(name)
     for name, value in ({"PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": "1"} | variables).items():
         monkeypatch.setenv(name, value)
-    pip_settings.cache_clear()
 
 
 def resolve(project, *, base=None, previous=(), upgraded=(), sources=None, progress=None):

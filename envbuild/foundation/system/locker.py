@@ -17,6 +17,7 @@ from envbuild.matrix.labels import label
 from envbuild.model.cell import Spec
 from envbuild.model.fields import is_package_file
 from envbuild.model.lock import LockedDeb
+from envbuild.model.proxies import quote_proxy_variables
 from envbuild.progress import Progress
 from envbuild.resources import ca_bundle
 from envbuild.runners.runner import WORK, Access, EngineRunner, Job
@@ -152,7 +153,7 @@ class SystemLocker:
             # With the lists that a base may have, the manager would fetch what a local package needs.
             access = Access(env={"OFFLINE": "1"}, network="none")
         else:
-            access = Access(env=_proxies() | {"OFFLINE": ""}, network="host")
+            access = Access(env=quote_proxy_variables(_proxies()) | {"OFFLINE": ""}, network="host")
             ca_file = None
             if bundle := ca_bundle():
                 ca_file = f"{WORK}/ca.crt"

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from envbuild.errors import BadInput, EnvbuildError, Unavailable
+from envbuild.model.proxies import quote_proxy_variables
 from envbuild.model.signature import Payload, Signature
 from envbuild.model.trust import Keys
 from envbuild.model.urls import without_secrets
@@ -104,7 +105,7 @@ def _require_program() -> None:
 
 def _run(*arguments: str, password: str | None = None) -> str:
     _require_program()
-    env = os.environ | _SETTINGS | ({} if password is None else {"COSIGN_PASSWORD": password})
+    env = quote_proxy_variables(os.environ) | _SETTINGS | ({} if password is None else {"COSIGN_PASSWORD": password})
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         try:
             code = run_to_end(["cosign", *arguments], env, output, _TIMEOUT, errors=errors)

@@ -11,6 +11,7 @@ from kubernetes.config import ConfigException, load_incluster_config, load_kube_
 from kubernetes.config.kube_config import KubeConfigMerger
 
 from envbuild.errors import BadInput, Unavailable
+from envbuild.model.proxies import quote_proxy_login
 from envbuild.progress import Progress
 from envbuild.runners.kubernetes.api import Api
 
@@ -52,6 +53,8 @@ def connect(address: str, progress: Progress) -> Connection:
         why = str(error).rstrip(".") if isinstance(error, ConfigException) else "its YAML is not a kubeconfig's"
         hint = "Point KUBECONFIG at the file that kubectl uses for this cluster."
         raise Unavailable("no-engine", f"Cannot use the kubeconfig {files}: {why}.", hint) from None
+    if configuration.proxy:
+        configuration.proxy = quote_proxy_login(configuration.proxy)
     return Connection(Api(configuration, progress), context, namespace or default, bool(namespace))
 
 

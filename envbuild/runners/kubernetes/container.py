@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 
 from envbuild import tasks
 from envbuild.errors import Interrupted, Unavailable
+from envbuild.model.proxies import quote_proxy_variables
 from envbuild.runners.kubernetes.address import Connection
 from envbuild.runners.kubernetes.batch import Batch, Member
 from envbuild.runners.kubernetes.jobs import content_of
@@ -81,14 +82,17 @@ class PodContainer:
         self._require_kubectl(self._member.pod["metadata"]["name"])
         query = {"namespace": self._connection.namespace, "container": CONTAINER, "context": self._connection.context}
         given = {name: value for name, value in query.items() if value}
-        return f"kubectl://{self._member.pod['metadata']['name']}?{urlencode(given)}", os.environ
+        return f"kubectl://{self._member.pod['metadata']['name']}?{urlencode(given)}", quote_proxy_variables(os.environ)
 
     def _require_kubectl(self, pod: str) -> None:
         """To testinfra, a pod that it cannot reach looks like an image that lacks everything."""
         place = [f"--context={self._connection.context}", f"--namespace={self._connection.namespace}"]
         command = ["kubectl", *place, "exec", pod, f"--container={CONTAINER}", "--", "true"]
+        env = quote_proxy_variables(os.environ)
         try:
-            done = subprocess.run(command, capture_output=True, text=True, timeout=_KUBECTL_SECONDS, check=False)
+            done = subprocess.run(
+                command, env=env, capture_output=True, text=True, timeout=_KUBECTL_SECONDS, check=False
+            )
             why = done.stderr.strip() if done.returncode else None
         except (OSError, subprocess.TimeoutExpired) as error:
             why = str(error)
