@@ -1,4 +1,4 @@
-"""One combination of a matrix's axes, and all that it asks for."""
+"""A cell is one combination of a matrix's axes. Its spec is everything that goes into its image."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +17,8 @@ from envbuild.model.urls import Url
 
 @dataclass(frozen=True)
 class Reason:
+    """Why a cell has its verdict, and where that is written."""
+
     text: str
     source: str
 
@@ -28,10 +30,12 @@ class Reason:
 class Cell:
     name: str
     axes: dict[str, str]
+    # True if the matrix names the cell in `include`.
     included: bool = False
     verdict: Verdict = "unverified"
     reasons: list[Reason] = field(default_factory=list)
     notes: list[Reason] = field(default_factory=list)
+    # For a rejected cell, the name of the most similar cell that is not rejected.
     nearest: str | None = None
 
     def as_json(self) -> dict[str, Any]:
@@ -47,23 +51,23 @@ class Cell:
 
 @dataclass(frozen=True)
 class Spec:
-    """A cell with the stack's defaults, the overrides and the requirements files folded in."""
+    """A cell's complete settings: the stack's defaults, the matrix, the overrides and the requirements files."""
 
-    # The matrix's, which its images take.
+    # The matrix's name, which is the repository of its images.
     name: str
     cell: Cell
     stack: Stack
     matrix: Path
     settings: StackSettings
-    # Set before the matrix's own, which can then extend these.
+    # The stack's variables. They are set first, so that the matrix's `env` can extend them.
     stack_env: dict[str, str]
     packages: list[Package]
     constraints: list[str]
     # The sources that are URLs, with their secrets. `settings.sources` has only their addresses.
     source_urls: dict[str, Url]
-    # Some of `build_env` is the matrix's own, and not the stack's.
+    # True if the matrix itself sets `build_env`, and not only the stack.
     has_own_build_env: bool = False
-    # Of the requirements files that have options, by the name that a lock gives the file as a source.
+    # The options of each requirements file that has any. The key is the file's source name in the lock.
     file_options: dict[str, FileOptions] = field(default_factory=dict)
 
     @property
@@ -72,12 +76,14 @@ class Spec:
 
     @property
     def axis_pins(self) -> dict[str, tuple[str, bool]]:
-        """Package name to the axis's value, and whether that is exact."""
-        return {
-            package_name(axis.package): (self.cell.axes[name], axis.exact)
-            for name, axis in self.stack.axes.items()
-            if axis.package and name in self.cell.axes and not self.is_sdk_only
-        }
+        """For each package that an axis pins: the version, and whether the axis is `exact`."""
+        if self.is_sdk_only:
+            return {}
+        pins = {}
+        for name, axis in self.stack.axes.items():
+            if axis.package and name in self.cell.axes:
+                pins[package_name(axis.package)] = (self.cell.axes[name], axis.exact)
+        return pins
 
     @property
     def removed(self) -> set[str]:
@@ -87,13 +93,16 @@ class Spec:
         return standard_labels(self.name, self.cell.name, base) | self.settings.labels
 
     def source_of(self, name: str) -> str:
-        """Where a package comes from, unless the matrix binds it."""
-        own = {package_name(package): source for package, source in self.stack.packages.items()}
-        return own[name] if own.get(name) in self.settings.sources else "default"
+        """Return the source that a package comes from, if its entry has no `from`."""
+        stack_sources = {package_name(package): source for package, source in self.stack.packages.items()}
+        if stack_sources.get(name) in self.settings.sources:
+            return stack_sources[name]
+        return "default"
 
     @property
     def folder(self) -> Path:
         return self.matrix.parent
 
     def path(self, location: str) -> Path:
+        """Resolve a path from the matrix, which is relative to the matrix's folder."""
         return self.folder / Path(location).expanduser()

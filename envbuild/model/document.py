@@ -1,4 +1,4 @@
-"""What all typed documents share."""
+"""The base class of all typed documents, and how documents are hashed and read from storage."""
 
 import hashlib
 import json
@@ -15,34 +15,45 @@ Stored = TypeVar("Stored", bound="Document")
 _RESTORE = "Restore it from version control, an export or a backup."
 
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+# The YAML reader gives every value as text.
 Format = Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
 
 
 class Document(BaseModel):
+    # `defer_build` keeps start-up quick: a command builds the validators of only the documents that it reads.
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=False)
     NEWEST_FORMAT: ClassVar[int] = 1
 
     def compact(self) -> dict[str, Any]:
-        """JSON data without defaults, so that a field added later changes no stored hash. Defaults never change."""
+        """Return JSON data without the fields that have their default value.
+
+        Stored hashes are made from this data, so a field that is added later changes none of them. For the same
+        reason, a default must never change.
+        """
         data = self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-        return ({"format": 1} | data) if "format" in type(self).model_fields else data
+        if "format" in type(self).model_fields:
+            # The format is always written, also when it is the default.
+            return {"format": 1} | data
+        return data
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)
 
 
 class _OneOrMany:
+    """Makes the JSON schema of a list accept a single item too."""
+
     def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         many = handler(schema)
         return {"anyOf": [many, many["items"]]}
 
 
-def _listed(value: object) -> object:
+def _as_list(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
-# People write a single value where a list is expected.
-Many = Annotated[list[Item], BeforeValidator(_listed), _OneOrMany()]
+# A list that may be written as a single value: `system: git` means `system: [git]`.
+Many = Annotated[list[Item], BeforeValidator(_as_list), _OneOrMany()]
 
 
 def digest_of(data: object) -> str:
@@ -55,11 +66,12 @@ def now() -> str:
 
 
 def parse_stored(kind: type[Stored], text: str | bytes, origin: str) -> Stored:
-    """A record that envbuild wrote, or an error that says why it cannot be read."""
+    """Read a record that envbuild wrote. `origin` tells the user where the text came from, if it cannot be read."""
     return validate_stored(kind, load_stored(text, origin, kind.NEWEST_FORMAT), origin)
 
 
 def load_stored(text: str | bytes, origin: str, newest_format: int = 1) -> Any:
+    """Parse a record's JSON, and refuse a format that only a newer envbuild can read."""
     try:
         data = json.loads(text)
     except (ValueError, RecursionError) as error:

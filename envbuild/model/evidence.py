@@ -1,14 +1,30 @@
-"""Results of checks, and which failures among them still stand."""
+"""The results of checks, and the rule for when a retest clears a failure."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from envbuild.model.document import Document, Sha256, digest_of
 
 Status = Literal["passed", "failed", "not-run"]
-# In a result's data: the names of the hosts that ran the check together.
+# A key in a result's `data`. Its value lists the hosts that ran the check together.
 ACROSS_NODES = "across_nodes"
+
+
+class Subject(NamedTuple):
+    """What a result is about. A pass can clear only a failure with the same subject."""
+
+    check: str
+    against: str | None
+    is_across_nodes: bool
+
+
+class HostKind(NamedTuple):
+    """What can make a check give another result on another host. None means unknown."""
+
+    driver: str | None
+    model: str | None
+    runtime: str | None
 
 
 class Result(Document):
@@ -20,8 +36,9 @@ class Result(Document):
     remedy: str | None = None
     seconds: float | None = None
     data: dict[str, Any] = {}
-    # The whole log's path on the machine that ran the command, and the part of it that travels with the record.
+    # The path of the whole log, on the machine that ran the command.
     log: str | None = None
+    # The part of the log that is stored with the record.
     output: str = ""
 
     @property
@@ -30,9 +47,8 @@ class Result(Document):
         return self.data.get("old")
 
     @property
-    def subject(self) -> tuple[str, str | None, bool]:
-        """What was tried. Only a result with the same subject can clear this one."""
-        return self.name, self.against, bool(self.data.get(ACROSS_NODES))
+    def subject(self) -> Subject:
+        return Subject(self.name, self.against, is_across_nodes=bool(self.data.get(ACROSS_NODES)))
 
 
 class Host(Document):
@@ -43,32 +59,40 @@ class Host(Document):
     model: str | None = None
 
     @property
-    def kind(self) -> tuple[str | None, str | None, str | None]:
-        return self.driver, self.model, self.runtime
+    def kind(self) -> HostKind:
+        return HostKind(self.driver, self.model, self.runtime)
 
     def may_be_like(self, other: "Host") -> bool:
-        """A run that never reached a card knows neither driver nor model, and is like any that agrees with the rest."""
-        return all(ours in (None, theirs) for ours, theirs in zip(self.kind, other.kind, strict=True))
+        """Tell whether all that is known of this host's kind is true of `other` too.
+
+        A run that failed before it reached a card knows neither the driver nor the model.
+        """
+        pairs = zip(self.kind, other.kind, strict=True)
+        return all(value is None or value == other_value for value, other_value in pairs)
 
     def is_like(self, other: "Host") -> bool:
+        """Tell whether the hosts have the same runtime, driver and first card."""
         return (self.runtime, self.driver, self.devices[:1]) == (other.runtime, other.driver, other.devices[:1])
 
     def __str__(self) -> str:
-        kind = ", ".join(filter(None, (self.driver and f"driver {self.driver}", self.model, self.runtime)))
-        return f"{self.name} ({kind})" if kind else self.name
+        driver = f"driver {self.driver}" if self.driver else None
+        details = ", ".join(detail for detail in (driver, self.model, self.runtime) if detail)
+        return f"{self.name} ({details})" if details else self.name
 
 
 class Evidence(Document):
+    """The results of one run of an environment's checks on one host."""
+
     NEWEST_FORMAT = 2
 
     # Only a record with `supersedes` is of format 2, so that release 0.1 still reads the others.
     format: Literal[1, 2] = 1
     manifest: Sha256
-    # For people. Clocks differ, so nothing is decided by it.
+    # The time is only shown. No rule uses it, because the clocks of machines differ.
     time: str
     host: Host
     checks: list[Result]
-    # The records that this run's machine had seen when it began, and whose failures it repeats with a pass.
+    # The ids of the earlier records whose failures this run retested and passed.
     supersedes: list[Sha256] = []
 
     @property
@@ -83,11 +107,15 @@ class Evidence(Document):
         return super().as_json() | self.host.as_json() | {"id": self.id, "host": self.host.name}
 
     def after(self, seen: Iterable["Evidence"]) -> "Evidence":
-        """This record, for a run that began when its machine knew of `seen`."""
+        """Return this record with `supersedes` filled in. `seen` is the evidence known when the run began."""
         passes = list(observations([self], "passed"))
-        failures = observations(seen, "failed")
-        ids = {failure.record.id for failure in failures if any(one.repeats(failure) for one in passes)}
-        return self.model_copy(update={"format": 2, "supersedes": sorted(ids)}) if ids else self
+        cleared = set()
+        for failure in observations(seen, "failed"):
+            if any(passed.repeats(failure) for passed in passes):
+                cleared.add(failure.record.id)
+        if not cleared:
+            return self
+        return self.model_copy(update={"format": 2, "supersedes": sorted(cleared)})
 
 
 @dataclass(frozen=True)
@@ -102,7 +130,7 @@ class Observation:
         return self.record.host
 
     def repeats(self, other: "Observation") -> bool:
-        """The same check, on the same host, with the same driver, card and runtime."""
+        """Tell whether this is a retest of `other`: the same check and host, and the same driver, card and runtime."""
         is_same_check = self.result.subject == other.result.subject
         return is_same_check and self.host.name == other.host.name and other.host.may_be_like(self.host)
 
@@ -110,9 +138,15 @@ class Observation:
         return f"{self.result.name} {self.result.status} on {self.host}: {self.result.detail.rstrip('.')}"
 
     def as_json(self) -> dict[str, Any]:
-        host = self.host
-        place = {"host": host.name, "driver": host.driver, "model": host.model, "runtime": host.runtime}
-        return {"check": self.result.name, "detail": self.result.detail, "time": self.record.time, **place}
+        return {
+            "check": self.result.name,
+            "detail": self.result.detail,
+            "time": self.record.time,
+            "host": self.host.name,
+            "driver": self.host.driver,
+            "model": self.host.model,
+            "runtime": self.host.runtime,
+        }
 
 
 def observations(evidence: Iterable[Evidence], status: Status) -> Iterator[Observation]:
@@ -123,11 +157,16 @@ def observations(evidence: Iterable[Evidence], status: Status) -> Iterator[Obser
 
 
 def standing_failures(evidence: Sequence[Evidence]) -> list[Observation]:
-    """Those that no retest has cleared. Of several that repeat each other, one stands for all."""
-    retests = [one for one in observations(evidence, "passed") if one.record.supersedes]
+    """Return the failures that no retest has cleared. Of several equal failures on a host, only the last is given."""
+    retests = [passed for passed in observations(evidence, "passed") if passed.record.supersedes]
     standing = {}
     for failure in observations(evidence, "failed"):
-        record_id = failure.record.id
-        if not any(record_id in one.record.supersedes and one.repeats(failure) for one in retests):
-            standing[failure.result.subject, failure.host.name, failure.host.kind] = failure
+        if not _is_cleared(failure, retests):
+            key = (failure.result.subject, failure.host.name, failure.host.kind)
+            standing[key] = failure
     return list(standing.values())
+
+
+def _is_cleared(failure: Observation, retests: Iterable[Observation]) -> bool:
+    record_id = failure.record.id
+    return any(record_id in retest.record.supersedes and retest.repeats(failure) for retest in retests)

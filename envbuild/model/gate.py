@@ -1,6 +1,6 @@
-"""Whether an environment's evidence is enough to promote it."""
+"""The gate: decides whether an environment's evidence is enough to promote it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from envbuild.model import versions
@@ -12,13 +12,13 @@ from envbuild.model.manifest import CheckDefinition, Manifest
 class Target:
     """Where the environment is to run."""
 
-    # None: on any driver.
+    # None means any driver.
     driver: str | None = None
-    # Hosts whose failures someone has chosen to go on with.
+    # The hosts whose failures the user has waived with --despite.
     despite: Collection[str] = ()
-    # The id of the manifest that it would replace.
+    # The id of the manifest that is live, and would be replaced.
     replaces: str | None = None
-    # A driver that someone has typed may be a series, such as 3.3. One that a host reports is that version alone.
+    # A driver that the user typed may be a series: 3.3 includes 3.3.5. A driver that a host reported is exact.
     is_series: bool = False
 
     def has_driver_of(self, host: Host) -> bool:
@@ -30,8 +30,9 @@ class Target:
 @dataclass(frozen=True)
 class Verdict:
     blocking: list[Observation]
+    # Failures on the hosts in `Target.despite`.
     waived: list[Observation]
-    # Failures on another driver or card, and rejections against another environment.
+    # Failures on another driver or card, and rejections by `accept` in comparison with another environment.
     elsewhere: list[Observation]
     # Required checks that have neither passed nor failed.
     not_run: list[CheckDefinition]
@@ -43,13 +44,14 @@ class Verdict:
 
 def judge(manifest: Manifest, evidence: Sequence[Evidence], target: Target) -> Verdict:
     failures = standing_failures(evidence)
-    passes = [one for one in _passes(evidence, failures) if _counts(manifest, one, target)]
-    is_accepted = any(one.result.against and one.result.against == target.replaces for one in passes)
+    passes = [passed for passed in _valid_passes(evidence, failures) if _pass_applies(manifest, passed, target)]
+    is_accepted = _is_accepted_over_live(passes, target)
 
     blocking, waived, elsewhere = [], [], []
     for failure in failures:
+        # A rejection in comparison with some other environment blocks, until `accept` passes against the live one.
         is_about_another_pair = is_accepted and failure.result.against not in (None, target.replaces)
-        if is_about_another_pair or not _may_concern(manifest, failure, target):
+        if is_about_another_pair or not _failure_applies(manifest, failure, target):
             elsewhere.append(failure)
         elif failure.host.name in target.despite:
             waived.append(failure)
@@ -57,31 +59,46 @@ def judge(manifest: Manifest, evidence: Sequence[Evidence], target: Target) -> V
             blocking.append(failure)
 
     failed = {failure.result.name for failure in blocking}
-    not_run = [check for check in _unproven(manifest, passes) if check.name not in failed]
-    return Verdict(blocking, waived, elsewhere, not_run)
+    not_run = [check for check in _checks_without_pass(manifest, passes) if check.name not in failed]
+    return Verdict(blocking=blocking, waived=waived, elsewhere=elsewhere, not_run=not_run)
 
 
-def _passes(evidence: Sequence[Evidence], failures: Sequence[Observation]) -> Iterator[Observation]:
-    """A host's pass says nothing while its failure of the same check stands."""
-    for one in observations(evidence, "passed"):
-        if not any(one.repeats(failure) for failure in failures):
-            yield one
+def _valid_passes(evidence: Sequence[Evidence], failures: Sequence[Observation]) -> list[Observation]:
+    """A host's pass does not count while the same check has an uncleared failure on that host."""
+    valid = []
+    for passed in observations(evidence, "passed"):
+        if not any(passed.repeats(failure) for failure in failures):
+            valid.append(passed)
+    return valid
 
 
-def _counts(manifest: Manifest, passed: Observation, target: Target) -> bool:
-    """A pass has to be known to be from the right driver and card."""
-    host, model = passed.host, _required_model(manifest, passed)
+def _is_accepted_over_live(passes: Sequence[Observation], target: Target) -> bool:
+    """Tell whether `accept` has passed in comparison with the environment that would be replaced."""
+    if not target.replaces:
+        return False
+    return any(passed.result.against == target.replaces for passed in passes)
+
+
+def _pass_applies(manifest: Manifest, passed: Observation, target: Target) -> bool:
+    """A pass counts only if it is known to be from the right driver and card."""
+    host = passed.host
     if target.driver and not target.has_driver_of(host):
         return False
-    return not model or model == (host.model or "").lower()
+    model = _required_model(manifest, passed)
+    if not model:
+        return True
+    return model == (host.model or "").lower()
 
 
-def _may_concern(manifest: Manifest, failure: Observation, target: Target) -> bool:
+def _failure_applies(manifest: Manifest, failure: Observation, target: Target) -> bool:
     """A failure counts unless it is known to be from another driver or card."""
-    host, model = failure.host, _required_model(manifest, failure)
+    host = failure.host
     if target.driver and host.driver and not target.has_driver_of(host):
         return False
-    return not (model and host.model) or model == host.model.lower()
+    model = _required_model(manifest, failure)
+    if not model or not host.model:
+        return True
+    return model == host.model.lower()
 
 
 def _required_model(manifest: Manifest, observation: Observation) -> str | None:
@@ -91,16 +108,17 @@ def _required_model(manifest: Manifest, observation: Observation) -> str | None:
     return None
 
 
-def _unproven(manifest: Manifest, passes: Sequence[Observation]) -> list[CheckDefinition]:
-    """All required checks have to pass on one kind of host. These are what the best kind lacks."""
+def _checks_without_pass(manifest: Manifest, passes: Sequence[Observation]) -> list[CheckDefinition]:
+    """All required checks must pass on one kind of host. Return the missing checks of the kind that is closest."""
     required = [check for check in manifest.checks if not check.optional]
 
-    def lacking(kind: Host) -> list[CheckDefinition]:
-        passed = {one.result.name for one in passes if one.host.may_be_like(kind)}
-        return [check for check in required if check.name not in passed]
+    def missing_on(host: Host) -> list[CheckDefinition]:
+        names = {passed.result.name for passed in passes if passed.host.may_be_like(host)}
+        return [check for check in required if check.name not in names]
 
-    kinds = {one.host.kind: one.host for one in passes}
-    return min(map(lacking, kinds.values()), key=len, default=required)
+    host_by_kind = {passed.host.kind: passed.host for passed in passes}
+    missing_by_kind = [missing_on(host) for host in host_by_kind.values()]
+    return min(missing_by_kind, key=len, default=required)
 
 
 def proven_drivers(manifest: Manifest, evidence: Sequence[Evidence]) -> list[str]:

@@ -1,11 +1,11 @@
-"""Which of an environment's Python and OS packages meet a question such as `numpy<2`."""
+"""Finds the Python and OS packages in an environment that match a `--holding` query, such as `numpy<2`."""
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, Specifier
@@ -16,14 +16,16 @@ from envbuild.model import system_versions
 from envbuild.model.manifest import Inventory
 from envbuild.model.names import package_name
 
-_QUESTION = re.compile(r"\s*(?P<name>[\w*][\w.+*-]*)\s*(?P<clauses>.*)", re.ASCII | re.DOTALL)
+_QUERY = re.compile(r"\s*(?P<name>[\w*][\w.+*-]*)\s*(?P<clauses>.*)", re.ASCII | re.DOTALL)
 _CLAUSE = re.compile(r"\s*(?P<operator>[<>=!~]=|[<>])\s*(?P<version>\d[\w.+~^:!-]{0,200}?)(?P<star>\.\*)?\s*", re.ASCII)
 # The outcomes of a comparison that each operator accepts.
 _ACCEPTED = {"<": {-1}, "<=": {-1, 0}, "==": {0}, "!=": {-1, 1}, ">=": {0, 1}, ">": {1}}
 
 
 class Held(NamedTuple):
-    # As in `diff`: a Python package is a `package`.
+    """One package that is installed in an environment."""
+
+    # The kinds are those of `diff`: `package` is a Python package, and `system` is an OS package.
     kind: Literal["package", "system"]
     name: str
     version: str
@@ -38,34 +40,51 @@ def everything_in(inventory: Inventory) -> Iterator[Held]:
 
 @dataclass(frozen=True)
 class Clause:
+    """One comparison in a query, such as `>=2.5`."""
+
     operator: str
     version: str
-    # It ends in `.*`.
+    # True if the version was written with `.*` at its end.
     is_series: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> "Clause | None":
+        found = _CLAUSE.fullmatch(text)
+        if not found:
+            return None
+        if found["star"] and found["operator"] not in ("==", "!="):
+            return None
+        if found["operator"] == "~=" and "." not in found["version"]:
+            return None
+        return cls(found["operator"], found["version"], is_series=bool(found["star"]))
 
     def holds_for_python(self, installed: str) -> bool:
         with suppress(InvalidSpecifier, InvalidVersion):
             if self.operator == "<":
                 # pip leaves 2.6.0a0 out of <2.6, but it lacks the fixes of 2.6 all the same.
                 return Version(installed) < Version(self.version)
-            specifier = Specifier(f"{self.operator}{self.version}{'.*' if self.is_series else ''}")
+            star = ".*" if self.is_series else ""
+            specifier = Specifier(f"{self.operator}{self.version}{star}")
             return specifier.contains(Version(installed), prereleases=True)
-        # Old packages have versions that PEP 440 does not know, and one name may be both kinds of package.
+        # A version here does not follow PEP 440. The package is old, or the query is about an OS package of its name.
         return self.holds_for_dpkg(installed)
 
     def holds_for_dpkg(self, installed: str) -> bool:
         return self._holds(installed, self.version, system_versions.dpkg_order)
 
     def holds_for_rpm(self, installed: str) -> bool:
-        """Advisories give an epoch, and an inventory of rpms has none."""
-        return self._holds(installed, self.version.rpartition(":")[2], system_versions.rpm_order)
+        # Security advisories give an epoch, but the inventory of an rpm system records none.
+        _, _, without_epoch = self.version.rpartition(":")
+        return self._holds(installed, without_epoch, system_versions.rpm_order)
 
-    def _holds(self, installed: str, asked: str, order: system_versions.Order) -> bool:
+    def _holds(self, installed: str, requested: str, order: system_versions.Order) -> bool:
         if self.is_series:
-            return _is_in_series(installed, asked) == (self.operator == "==")
-        outcome = system_versions.compare(installed, asked, order)
+            is_in_series = _is_in_series(installed, requested)
+            return is_in_series if self.operator == "==" else not is_in_series
+        outcome = system_versions.compare(installed, requested, order)
         if self.operator == "~=":
-            series = system_versions.split(asked)[1].rpartition(".")[0]
+            # `~=3.0.2` means `>=3.0.2` and `==3.0.*`.
+            series, _, _ = system_versions.split(requested).upstream.rpartition(".")
             return outcome >= 0 and _is_in_series(installed, series)
         return outcome in _ACCEPTED[self.operator]
 
@@ -77,48 +96,54 @@ def _is_in_series(installed: str, series: str) -> bool:
 
 @dataclass(frozen=True)
 class Holding:
-    # It may have a `*` in it.
+    """A query: a package name, which may contain `*`, and the clauses that the version must meet."""
+
     name: str
     clauses: tuple[Clause, ...]
 
     @classmethod
     def parse(cls, text: str) -> "Holding":
-        question = _QUESTION.fullmatch(text)
-        if not question:
-            raise _not_a_question(text)
+        query = _QUERY.fullmatch(text)
+        if not query:
+            raise _bad_query(text)
+        if not query["clauses"]:
+            return cls(query["name"], ())
         clauses = []
-        for part in question["clauses"].split(",") if question["clauses"] else ():
-            found = _CLAUSE.fullmatch(part)
-            if not found or (found["star"] and found["operator"] not in ("==", "!=")):
-                raise _not_a_question(text)
-            if found["operator"] == "~=" and "." not in found["version"]:
-                raise _not_a_question(text)
-            clauses.append(Clause(found["operator"], found["version"], is_series=bool(found["star"])))
-        return cls(question["name"], tuple(clauses))
+        for part in query["clauses"].split(","):
+            clause = Clause.parse(part)
+            if not clause:
+                raise _bad_query(text)
+            clauses.append(clause)
+        return cls(query["name"], tuple(clauses))
 
     def names(self, name: str) -> bool:
-        return _is_match(name, self.name)
+        """Tell whether the query's name matches this package name."""
+        return _name_matches(name, self.name)
 
     def found_in(self, inventory: Inventory) -> list[Held]:
-        named = (held for held in everything_in(inventory) if self.names(held.name))
-        return sorted(held for held in named if all(_meets(held, clause, inventory) for clause in self.clauses))
+        found = []
+        for package in everything_in(inventory):
+            if self.names(package.name) and all(_meets(package, clause, inventory) for clause in self.clauses):
+                found.append(package)
+        return sorted(found)
 
 
-# Hundreds of environments have much the same hundreds of names.
-@cache
-def _is_match(name: str, pattern: str) -> bool:
-    """An OS package for another architecture is on record as `libc6:i386`."""
-    return fnmatchcase(package_name(name.partition(":")[0]), package_name(pattern))
+# This is cached because a query may go through hundreds of environments that have nearly the same packages.
+@lru_cache(maxsize=65536)
+def _name_matches(name: str, pattern: str) -> bool:
+    # An OS package for another architecture is recorded as `libc6:i386`.
+    without_architecture, _, _ = name.partition(":")
+    return fnmatchcase(package_name(without_architecture), package_name(pattern))
 
 
-def _meets(held: Held, clause: Clause, inventory: Inventory) -> bool:
-    if held.kind == "package":
-        return clause.holds_for_python(held.version)
+def _meets(package: Held, clause: Clause, inventory: Inventory) -> bool:
+    if package.kind == "package":
+        return clause.holds_for_python(package.version)
     if "dpkg" in inventory.system:
-        return clause.holds_for_dpkg(held.version)
-    return clause.holds_for_rpm(held.version)
+        return clause.holds_for_dpkg(package.version)
+    return clause.holds_for_rpm(package.version)
 
 
-def _not_a_question(text: str) -> BadInput:
+def _bad_query(text: str) -> BadInput:
     hint = "Write it in quotes, like numpy, 'numpy<2', 'torch>=2.5,<2.8', 'libssl*' or 'openssl==3.0.*'."
     return BadInput("usage", f"--holding '{text}' is not a package's name with a range of versions.", hint)

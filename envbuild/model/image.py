@@ -8,19 +8,20 @@ from typing import Any
 
 from envbuild.model.document import Document, Sha256, digest_of
 
-# BuildKit builds deeper images than this, and `docker load` and `docker pull` then refuse them.
+# BuildKit can build an image with more layers, but `docker load` and `docker pull` then refuse it.
 MOST_LAYERS = 125
 
+# The keys of an OCI configuration that change how a container runs. Only these are part of an image's id.
 _RUN_CONFIGURATION = (
     *("Cmd", "Entrypoint", "Env", "ExposedPorts", "Healthcheck", "Labels"),
     *("OnBuild", "Shell", "StopSignal", "User", "Volumes", "WorkingDir"),
 )
-# The time of day would give equal images different digests.
+# The date is fixed, because the real time would give equal images different digests.
 _CREATED = "1980-01-01T00:00:00Z"
 
 
 class Image(Document):
-    """What an image is, in any place. Docker's own id differs between image stores."""
+    """An image's content, which is the same wherever it is kept. Docker's own id differs between image stores."""
 
     platform: str
     # The SHA-256 of each uncompressed layer, lowest first.
@@ -29,15 +30,16 @@ class Image(Document):
 
     @classmethod
     def of(cls, system: str, architecture: str, diff_ids: list[str], config: dict[str, Any] | None) -> "Image":
+        config = config or {}
         return cls(
             platform=f"{system}/{architecture}",
             layers=[diff_id.removeprefix("sha256:") for diff_id in diff_ids],
-            config={key: config[key] for key in _RUN_CONFIGURATION if config and config.get(key)},
+            config={key: config[key] for key in _RUN_CONFIGURATION if config.get(key)},
         )
 
     @classmethod
     def of_config(cls, config: bytes) -> "Image | None":
-        """From an OCI image configuration; None if the bytes are something else."""
+        """Read an OCI image configuration. Return None if the bytes are something else."""
         with suppress(ValueError, KeyError, TypeError):
             data = json.loads(config)
             return cls.of(data["os"], data["architecture"], data["rootfs"]["diff_ids"], data.get("config"))
@@ -49,12 +51,16 @@ class Image(Document):
 
     @property
     def parts(self) -> list[str]:
-        """What a place must hold: the OCI configuration, which goes by the image's id, and each layer."""
+        """The names of all that a place must hold: the image's id for the OCI configuration, then each layer once."""
         return [self.id, *dict.fromkeys(self.layers)]
 
     @property
     def env(self) -> dict[str, str]:
-        return {name: value for name, _, value in (entry.partition("=") for entry in self.config.get("Env", []))}
+        variables = {}
+        for entry in self.config.get("Env", []):
+            name, _, value = entry.partition("=")
+            variables[name] = value
+        return variables
 
     @property
     def why_unloadable(self) -> str | None:
@@ -63,10 +69,10 @@ class Image(Document):
         return None
 
     def shared_depth(self, other: "Image") -> int:
-        """How many layers, from the lowest up, the two have in common."""
+        """Count the layers that the two images share, from the lowest up to the first difference."""
         depth = 0
-        for ours, theirs in zip(self.layers, other.layers, strict=False):
-            if ours != theirs:
+        for layer, other_layer in zip(self.layers, other.layers, strict=False):
+            if layer != other_layer:
                 break
             depth += 1
         return depth

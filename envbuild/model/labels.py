@@ -1,4 +1,4 @@
-"""The labels by which an image says what it is. None holds a time, so that equal inputs give one digest."""
+"""The labels that envbuild puts on every image. No label holds a time, so equal inputs give the same digest."""
 
 from envbuild.model.lock import LockedBase
 
@@ -7,9 +7,9 @@ CELL_LABEL = "envbuild.cell"
 
 
 def standard_labels(name: str, cell: str, base: LockedBase | None) -> dict[str, str]:
-    """A draft has no locked base."""
+    """`base` is None for a draft, which has no lock."""
     labels = {CELL_LABEL: cell, f"{_OCI}.title": name, f"{_OCI}.version": cell}
     if base:
-        # Even with no digest to give, the base's own label must go: it names the base of the base.
+        # An empty digest still replaces the inherited label, which would name the base of the base.
         labels |= {f"{_OCI}.base.name": base.image, f"{_OCI}.base.digest": base.digest or ""}
     return labels

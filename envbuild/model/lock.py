@@ -1,4 +1,4 @@
-"""The lock: every byte that goes into each cell."""
+"""The lock, which pins by hash every file that goes into each cell."""
 
 from typing import Annotated, Literal
 
@@ -7,11 +7,11 @@ from pydantic import StringConstraints
 from envbuild.model import fields
 from envbuild.model.document import Document, Sha256
 
-# These reach Dockerfiles and paths, and a lock is text that anyone can edit.
+# Anyone can edit a lock, and these values end up in Dockerfiles and paths, so their characters are limited.
 Token = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+~^:!%-]*$")]
 Commit = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{40}$")]
 
-# A wheel's `source`, if the matrix gives it by its place.
+# The `source` of a wheel that does not come from an index.
 BY_PATH, BY_URL, BY_GIT = "path", "url", "git"
 
 
@@ -26,6 +26,7 @@ class LockedFile(Document):
 class LockedDeb(LockedFile):
     """An OS package: a .deb or an RPM."""
 
+    # Set if the matrix gives the package as a file, and not by its name.
     local: str | None = None
 
 
@@ -47,18 +48,19 @@ class BuiltFrom(Document):
 
     file: str
     sha256: Sha256
+    # The version of each package that was installed for the build.
     requires: dict[str, str] = {}
-    # Set if the store keeps the source.
+    # The size is set only if the store keeps a copy of the source.
     size: int | None = None
     git: GitState | None = None
-    # The build asked git for tags, so one may have given the wheel its version.
+    # True if the build asked git for tags. The wheel's version may then come from a tag.
     read_tags: bool = False
     # A hash of the cell's variables. Release 0.1 recorded none.
     variables: Sha256 | None = None
     # A hash of the settings in the package's own entry, if that has any.
     settings: Sha256 | None = None
     network: bool = False
-    # The wheels behind `requires`.
+    # The wheels of the packages in `requires`.
     tools: "list[LockedWheel]" = []
 
 
@@ -79,26 +81,37 @@ class LockedWheel(LockedFile):
     needs: list[str] = []
     deps: bool = True
     built_from: BuiltFrom | None = None
-    # The matrix's entry, if that gives a URL, a repository or a subdirectory.
+    # The label of the matrix's entry, if that has a URL, a repository or a subdirectory.
     given: str | None = None
     editable: Editable | None = None
 
     @property
     def entry(self) -> str | None:
-        """The label of the matrix's entry, unless the wheel or its source came from an index."""
-        return self.given or ((self.built_from or self).file if self.source == BY_PATH else None)
+        """The label of the matrix's entry. None if the wheel or its source came from an index."""
+        if self.given:
+            return self.given
+        if self.source != BY_PATH:
+            return None
+        return self.built_from.file if self.built_from else self.file
 
     @property
     def files(self) -> list[LockedFile]:
-        """The wheel, and what the store keeps with it."""
-        kept: list[LockedFile] = [self]
+        """The wheel, and the files that the store keeps with it: its built source, its build tools and its source."""
+        files: list[LockedFile] = [self]
         if self.editable:
-            kept.append(self.editable.archive)
-        if self.built_from:
-            kept += (file for tool in self.built_from.tools for file in tool.files)
-        if (origin := self.built_from) and origin.size is not None:
-            kept.append(LockedFile(name=self.name, file=f"{self.name}.source", size=origin.size, sha256=origin.sha256))
-        return kept
+            files.append(self.editable.archive)
+        origin = self.built_from
+        if not origin:
+            return files
+        for tool in origin.tools:
+            files += tool.files
+        if origin.size is not None:
+            files.append(LockedFile(name=self.name, file=f"{self.name}.source", size=origin.size, sha256=origin.sha256))
+        return files
+
+    @property
+    def needs_format_2(self) -> bool:
+        return bool(self.given or (self.built_from and self.built_from.variables))
 
 
 class LockedBase(Document):
@@ -110,13 +123,14 @@ class LockedBase(Document):
 
     @property
     def local_tag(self) -> str:
-        """BuildKit cannot start from an image id, so a base is held by a tag made from its content."""
+        """BuildKit cannot build from an image id, so the base gets a tag that is made from its content."""
         return f"envbuild-base:{self.content[:24]}"
 
 
 class Foundation(Document):
     """Base image, OS packages, SDK and Python: the first stage of a cell."""
 
+    # A hash of the settings that it was locked for. The lock is stale when they give another hash.
     request: Sha256
     base: LockedBase
     system: list[LockedDeb] = []
@@ -129,21 +143,22 @@ class LockedPython(Document):
 
 
 class LockedCell(Document):
+    # A hash of the settings that it was locked for, as in `Foundation`.
     request: Sha256
     foundation: Foundation
     python: LockedPython
     wheels: list[LockedWheel] = []
+    # The version of each required package that the base already has.
     from_base: dict[str, str] = {}
     # Hashes of the local files and folders that were locked, by the matrix's name for them.
     local: dict[str, Sha256] = {}
 
     @property
     def files(self) -> list[LockedFile]:
-        return [
-            *self.foundation.system,
-            *self.foundation.archives,
-            *(file for wheel in self.wheels for file in wheel.files),
-        ]
+        files = [*self.foundation.system, *self.foundation.archives]
+        for wheel in self.wheels:
+            files += wheel.files
+        return files
 
 
 class Lock(Document):
@@ -154,7 +169,6 @@ class Lock(Document):
 
     @classmethod
     def of(cls, cells: dict[str, LockedCell]) -> "Lock":
-        """In the oldest format that can hold the cells, so that a team need not upgrade at once."""
-        wheels = [wheel for cell in cells.values() for wheel in cell.wheels]
-        is_new = any(wheel.given or (wheel.built_from and wheel.built_from.variables) for wheel in wheels)
-        return cls(format=2 if is_new else 1, cells=dict(sorted(cells.items())))
+        """Make a lock in the oldest format that can hold the cells, so that a team need not upgrade all at once."""
+        needs_format_2 = any(wheel.needs_format_2 for cell in cells.values() for wheel in cell.wheels)
+        return cls(format=2 if needs_format_2 else 1, cells=dict(sorted(cells.items())))

@@ -1,4 +1,4 @@
-"""The immutable record of one environment."""
+"""The manifest: the record of one environment, which never changes and is identified by its hash."""
 
 from functools import cached_property
 from typing import Any, Literal
@@ -13,7 +13,7 @@ from envbuild.model.proving import Framework, Kernel, KnownError, RunOptions, To
 
 
 class Inventory(Document):
-    """What was seen inside an image."""
+    """What is installed in an image."""
 
     os: str | None = None
     python: str | None = None
@@ -26,22 +26,22 @@ class Inventory(Document):
 
 
 class Pins(Document):
-    """What the lock says must be there."""
+    """What must be installed in an image, according to the lock. The `pins` check compares the image with this."""
 
     python: str | None = None
     packages: dict[str, str] = {}
     system: dict[str, str] = {}
-    # Found in the finished image, though neither locked nor in its foundation.
+    # Packages in the finished image that are neither in the lock nor in the foundation.
     unlocked: list[str] = []
     deps_ignored: list[str] = []
     # Each editable install's folder.
     editable: dict[str, str] = {}
-    # These must not be there.
+    # Packages that must not be installed.
     removed: list[str] = []
 
 
 class WheelOrigin(Document):
-    """What a wheel's hash does not tell of its build from source."""
+    """Facts about a wheel's build from source that its hash does not show."""
 
     commit: Commit | None = None
     network: bool = False
@@ -65,12 +65,12 @@ class CheckDefinition(Document):
     toolchain: Toolchain | None = None
     framework: Framework | None = None
     kernel: Kernel | None = None
-    # The device model that evidence must be from.
+    # The card model that the check must pass on.
     model: str | None = None
 
 
 class Annotations(Document):
-    """Outside the id."""
+    """Facts about an environment that are not part of its id."""
 
     created: str
     envbuild: str
@@ -81,7 +81,7 @@ class Annotations(Document):
     captured_from: str | None = None
     docker_id: str | None = None
     size: int | None = None
-    # File name to hash, of all that the lock holds for this cell.
+    # The hash of every file that the lock has for this cell, by file name.
     inputs: dict[str, Sha256] = {}
     paired_driver: str | None = None
     minimum_driver: str | None = None
@@ -101,7 +101,7 @@ class Manifest(Document):
     inventory: Inventory
     run: RunOptions
     checks: list[CheckDefinition]
-    # By package, of the wheels that were built from a git repository or with the network.
+    # The wheels that were built from a git repository or with the network, by package name.
     built_from: dict[str, WheelOrigin] = {}
     annotations: Annotations
 
@@ -111,24 +111,35 @@ class Manifest(Document):
 
     @property
     def pins(self) -> Pins:
-        return next((check.pins for check in self.checks if check.pins), Pins())
+        for check in self.checks:
+            if check.pins:
+                return check.pins
+        return Pins()
 
     @property
     def model(self) -> str | None:
-        """The model of card that it is for, if it is for one."""
-        return next((check.model for check in self.checks if check.model), None)
+        """The card model that the environment is for. None if it is for any model."""
+        for check in self.checks:
+            if check.model:
+                return check.model
+        return None
 
     @property
     def framework_packages(self) -> set[str]:
-        """The framework that its checks use, and the plugins that bring the device."""
-        frameworks = [check.framework for check in self.checks if check.framework]
-        return {package_name(name) for framework in frameworks for name in (framework.probe, *framework.imports)}
+        """The framework that the checks use, and its device plugins, such as torch and torch-musa."""
+        names = []
+        for check in self.checks:
+            if check.framework:
+                names += [check.framework.probe, *check.framework.imports]
+        return {package_name(name) for name in names}
 
     def in_oldest_format(self) -> "Manifest":
-        """With the first format that has all the fields that it uses."""
-        is_newer = self.pins.editable or self.pins.removed or self.built_from or "runners" in self.run.compact()
+        """Return this manifest in the oldest format that has all the fields that it uses."""
+        needs_format_2 = self.pins.editable or self.pins.removed or self.built_from or "runners" in self.run.compact()
+        # `model_copy` would also copy the cached id, which depends on the format.
         values = {name: getattr(self, name) for name in Manifest.model_fields}
-        return Manifest(**values | {"format": 2 if is_newer else 1})
+        values["format"] = 2 if needs_format_2 else 1
+        return Manifest(**values)
 
     @property
     def content(self) -> Image:
@@ -147,11 +158,12 @@ class Manifest(Document):
         return f"{self.name}@{self.cell} ({self.id[:12]})"
 
     def stored(self) -> dict[str, Any]:
+        """Return the JSON data that is written to files and registries. `parse_manifest` reads it back."""
         return {"id": self.id} | self.compact()
 
 
 def parse_manifest(text: str | bytes, origin: str) -> Manifest:
-    """Refuses a manifest whose content does not give its id."""
+    """Read a stored manifest, and refuse it if the hash of its content is not its id."""
     data = load_stored(text, origin, Manifest.NEWEST_FORMAT)
     claimed = data.pop("id", None) if isinstance(data, dict) else None
     manifest = validate_stored(Manifest, data, origin)

@@ -1,4 +1,4 @@
-"""The matrix file."""
+"""The keys of a matrix file."""
 
 from typing import Literal
 
@@ -13,8 +13,8 @@ Verdict = Literal["supported", "unverified", "rejected"]
 
 
 class Rule(Written):
-    when: When = Field({}, description="The cells that it is about")
-    verdict: Verdict | None = Field(None, description="Without one, the reason is shown as a note")
+    when: When = Field({}, description="The cells that the rule applies to")
+    verdict: Verdict | None = Field(None, description="With no verdict, the reason is shown as a note")
     reason: str = ""
     source: fields.Line | None = None
 

@@ -16,13 +16,20 @@ _REFERENCE = re.compile(
     re.ASCII,
 )
 _PERMANENT_TAG = re.compile(r".*-([0-9a-f]{12})")
+_LONGEST_REFERENCE = 449
+# A tag has at most 128 characters, and 13 of them go to the manifest's id.
+_LONGEST_CELL_IN_TAG = 115
 _MOST_CHOICES_SHOWN = 40
+
+# envbuild keeps its own records in a registry under tags that begin like this.
 RECORD_TAG_PREFIX = "envbuild-"
+# The folder of envbuild's Python environment inside a container.
 ENVIRONMENT = "/envbuild"
 ENVIRONMENT_PYTHON = f"{ENVIRONMENT}/bin/python"
 
 
 def package_name(text: str) -> str:
+    """Normalize a package's name as pip does: `Torch_MUSA` is `torch-musa`."""
     return re.sub(r"[-_.]+", "-", text).lower()
 
 
@@ -35,15 +42,17 @@ def cell_name(axes: Mapping[str, str]) -> str:
 
 
 def slug(text: str) -> str:
-    """Safe as a file name, in a Dockerfile and in a shell."""
+    """Make the text safe to use as a file name, in a Dockerfile and in a shell."""
     return re.sub(r"[^A-Za-z0-9_.-]", "_", text)
 
 
 def permanent_tag(cell: str, manifest_id: str) -> str:
-    return f"{slug(cell)[:115]}-{manifest_id[:12]}"
+    """Return the tag that always names this one environment, unlike a channel's tag, which moves."""
+    return f"{slug(cell)[:_LONGEST_CELL_IN_TAG]}-{manifest_id[:12]}"
 
 
 def id_in_tag(tag: str) -> str | None:
+    """Return the short manifest id at the end of a permanent tag, or None for any other tag."""
     found = _PERMANENT_TAG.fullmatch(tag)
     return found[1] if found else None
 
@@ -64,6 +73,8 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class ImageName:
+    """An image reference, such as `registry.example.com/team/train:prod`, in its parts."""
+
     registry: str | None
     path: str
     tag: str | None = None
@@ -71,16 +82,14 @@ class ImageName:
 
     @classmethod
     def is_valid(cls, text: str) -> bool:
-        return len(text) < 450 and not text.startswith("-") and bool(_REFERENCE.fullmatch(text))
+        return len(text) <= _LONGEST_REFERENCE and not text.startswith("-") and bool(_REFERENCE.fullmatch(text))
 
     @classmethod
     def parse(cls, text: str) -> "ImageName":
-        found = _REFERENCE.fullmatch(text) if cls.is_valid(text) else None
-        if not found:
-            if Url.parse(text if "://" in text else f"://{text}").login and "@sha256:" not in text:
-                raise BadInput("bad-reference", "An image reference may not hold a password.", "Use `docker login`.")
-            hint = "Write it like train:prod or registry.example.com/team/train:prod, in lower case before the colon."
-            raise BadInput("bad-reference", f"'{without_secrets(text)}' is not an image reference.", hint)
+        if not cls.is_valid(text):
+            raise _bad_reference(text)
+        found = _REFERENCE.fullmatch(text)
+        assert found
         return cls(**found.groupdict())
 
     @property
@@ -91,13 +100,13 @@ class ImageName:
         return replace(self, tag=tag, digest=None)
 
     def in_full(self) -> "ImageName":
-        """With the registry and the folder that Docker assumes."""
+        """Add the parts that Docker assumes: `ubuntu` is `docker.io/library/ubuntu`."""
         registry = self.registry or "docker.io"
         is_official = registry == "docker.io" and "/" not in self.path
         return replace(self, registry=registry, path=f"library/{self.path}" if is_official else self.path)
 
     def through(self, mirrors: Mapping[str, str]) -> "ImageName":
-        """The same image at its registry's mirror, if it has one."""
+        """Return the image's name at the mirror of its registry. With no such mirror, the name is unchanged."""
         full = self.in_full()
         mirror = mirrors.get(full.registry or "")
         if not mirror:
@@ -105,10 +114,25 @@ class ImageName:
         return replace(ImageName.parse(f"{mirror}/{full.path}"), tag=self.tag, digest=self.digest)
 
     def __str__(self) -> str:
-        return self.repository + (f":{self.tag}" if self.tag else "") + (f"@{self.digest}" if self.digest else "")
+        text = self.repository
+        if self.tag:
+            text += f":{self.tag}"
+        if self.digest:
+            text += f"@{self.digest}"
+        return text
+
+
+def _bad_reference(text: str) -> BadInput:
+    url = Url.parse(text if "://" in text else f"://{text}")
+    # `name:tag@sha256:...` has the same shape as `user:password@host`.
+    if url.login and "@sha256:" not in text:
+        return BadInput("bad-reference", "An image reference may not hold a password.", "Use `docker login`.")
+    hint = "Write it like train:prod or registry.example.com/team/train:prod, in lower case before the colon."
+    return BadInput("bad-reference", f"'{without_secrets(text)}' is not an image reference.", hint)
 
 
 def channel_name(text: str) -> ImageName:
+    """Parse a channel, which is NAME:TAG. The shapes of envbuild's own tags are refused."""
     name = ImageName.parse(text)
     if not name.tag or name.digest:
         raise BadInput("bad-channel", f"'{text}' is not a channel.", "A channel is NAME:TAG, such as train:prod.")

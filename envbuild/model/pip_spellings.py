@@ -1,4 +1,7 @@
-"""How pip writes a package that is given by a path, a URL or a repository, as the keys of a matrix's entry."""
+"""Turns pip's one-line syntax for a package into the keys of an entry of `packages`.
+
+For example, `git+https://example.com/tool.git@v1` becomes `{"git": "https://example.com/tool.git", "ref": "v1"}`.
+"""
 
 import re
 from typing import Any
@@ -10,15 +13,17 @@ _ARCHIVES = (".whl", ".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 
 def keys_of(text: str) -> dict[str, Any]:
-    """Text that names no place is a plain requirement."""
-    named = re.fullmatch(rf"{_NAME}\s*{_EXTRAS}\s*@\s*(?P<place>\S.*)", text)
-    # A URL may hold a semicolon, so the one before a marker has a space on either side.
+    """Text with no path, URL or repository in it is a plain requirement, and becomes `require`."""
+    named = re.fullmatch(rf"{_NAME}\s*{_EXTRAS}\s*@\s*(?P<rest>\S.*)", text)
+    rest = named["rest"] if named else text
+    # A URL may contain a semicolon, so the semicolon before a marker needs a space next to it.
     separator = r"\s+;\s*|;\s+" if "://" in text else r"\s*;\s*"
-    place, *marker = re.split(separator, named["place"] if named else text, maxsplit=1)
-    if not (named or _is_place(place)):
+    location, *marker = re.split(separator, rest, maxsplit=1)
+    if not named and not _is_location(location):
         return {"require": text}
 
-    keys = _url_keys(place) if re.match(r"\w+\+|\w+://|file:", place) else _path_keys(place)
+    is_url = re.match(r"\w+\+|\w+://|file:", location)
+    keys = _url_keys(location) if is_url else _path_keys(location)
     if named:
         keys |= _name_keys(named)
     if marker:
@@ -26,8 +31,9 @@ def keys_of(text: str) -> dict[str, Any]:
     return keys
 
 
-def _is_place(text: str) -> bool:
-    return text.startswith((".", "git+")) or "/" in text or text.partition("[")[0].endswith(_ARCHIVES)
+def _is_location(text: str) -> bool:
+    without_extras, _, _ = text.partition("[")
+    return text.startswith((".", "git+")) or "/" in text or without_extras.endswith(_ARCHIVES)
 
 
 def _name_keys(found: re.Match[str]) -> dict[str, Any]:
@@ -51,7 +57,8 @@ def _url_keys(text: str) -> dict[str, Any]:
     if url.startswith("git+"):
         keys = _git_keys(url.removeprefix("git+"))
     elif url.startswith("file:"):
-        keys = _path_keys(unquote(re.sub(r"^file:(//(localhost)?)?", "", url)) or ".")
+        path = unquote(re.sub(r"^file:(//(localhost)?)?", "", url))
+        keys = _path_keys(path or ".")
     else:
         keys = {"url": url}
 
@@ -65,6 +72,8 @@ def _url_keys(text: str) -> dict[str, Any]:
 
 
 def _git_keys(url: str) -> dict[str, Any]:
-    """The ref follows the path's last @. One before the path ends a user's name."""
+    """The ref follows the last @ in the path. An @ before the path, as in `git@host:tool`, ends a user name."""
     found = re.fullmatch(r"(?P<repository>(?:\w+://[^/]*/|[^/:]+:(?!//)).*)@(?P<ref>[^@]+)", url)
-    return {"git": found["repository"], "ref": unquote(found["ref"])} if found else {"git": url}
+    if not found:
+        return {"git": url}
+    return {"git": found["repository"], "ref": unquote(found["ref"])}

@@ -1,4 +1,4 @@
-"""The parts of a stack that a manifest carries along: how to run an image on the cards, and how to prove it."""
+"""The parts of a stack that are copied into a manifest: how to run an image on the cards, and how to check it."""
 
 from typing import Literal
 
@@ -13,23 +13,23 @@ class PlainDevices(Written):
     """How a container reaches the cards on an engine that has none of the stack's runtimes."""
 
     gpus: bool = Field(False, description="Docker's --gpus")
-    nodes: Many[ImagePath] = Field([], description="Device nodes beside the cards' own")
+    nodes: Many[ImagePath] = Field([], description="Device nodes to add to those of the cards")
     mounts: Many[ImagePath] = Field([], description="Paths of the engine's host, mounted read-only where they exist")
 
 
 class DeviceReader(Written):
-    """Reads driver and cards from the vendor's tool."""
+    """How to read the driver version and the cards from the output of the vendor's tool."""
 
-    run: Many[Command] = Field(description="Tried in order, until one names a card")
+    run: Many[Command] = Field(description="Commands, tried in order until one lists a card")
     driver: Many[Pattern] = Field(description="The first group of the first match is the version")
     devices: Many[Pattern] = Field(description="The first pattern that matches gives one name per match")
-    no_devices: Pattern | None = Field(None, description="The tool works, and finds no card")
-    models: dict[Pattern, Word] = Field({}, description="A card's name to the device axis's value")
+    no_devices: Pattern | None = Field(None, description="Matches when the tool works and finds no card")
+    models: dict[Pattern, Word] = Field({}, description="Maps a card's name to a value of the device axis")
 
 
 class KubernetesOptions(Written):
     resource: Line | None = Field(None, description="The device plugin's name for a card, such as nvidia.com/gpu")
-    resource_by_model: dict[Word, Line] = Field({}, description="The same, for values of the device axis that differ")
+    resource_by_model: dict[Word, Line] = Field({}, description="The resource of each card model that has its own")
     runtime_class: Word | None = None
 
 
@@ -38,11 +38,11 @@ class PodmanOptions(Written):
 
 
 class ApptainerOptions(Written):
-    """Apptainer calls no vendor's runtime, so it is told what that runtime would add."""
+    """Apptainer does not use a vendor's runtime, so these keys list what that runtime would add."""
 
-    card_nodes: Many[ImagePath] = Field([], description="A card's node, less its number. The first that exists counts")
-    devices: Many[ImagePath] = Field([], description="Nodes beside the cards' own, bound where they exist")
-    mounts: Many[ImagePath] = Field([], description="The driver's files, bound read-only where they exist; * matches")
+    card_nodes: Many[ImagePath] = Field([], description="Card nodes without the number; the first found is used")
+    devices: Many[ImagePath] = Field([], description="More device nodes, bound where they exist")
+    mounts: Many[ImagePath] = Field([], description="The driver's files, bound read-only if they exist; may hold *")
     nv: bool = Field(False, description="true: Apptainer's --nv adds the driver, and every card")
     visible: fields.Variable | None = Field(None, description="The variable that tells the framework which cards")
 
@@ -53,7 +53,7 @@ class SlurmOptions(Written):
 
 
 class RunnerOptions(Written):
-    """What runners other than Docker call the cards. Sites differ, so flags override these."""
+    """How runners other than Docker ask for cards. Sites differ, so flags override these settings."""
 
     kubernetes: KubernetesOptions = Field(default_factory=KubernetesOptions)
     podman: PodmanOptions = Field(default_factory=PodmanOptions)
@@ -62,9 +62,9 @@ class RunnerOptions(Written):
 
 
 class RunOptions(Written):
-    runtimes: Many[Word] = Field([], description="The first that the engine has is used")
+    runtimes: Many[Word] = Field([], description="Container runtimes; the first that the engine has is used")
     select: fields.Variable | None = Field(None, description="The variable that tells the runtime which cards")
-    card_node: ImagePath | None = Field(None, description="A card's node, less its number, where `all` is unknown")
+    card_node: ImagePath | None = Field(None, description="The path of a card's device node, without its number")
     env: dict[fields.Variable, fields.Text] = {}
     shm_size: Word | None = None
     exclusive: bool = Field(False, description="true: a card serves one container at a time")
@@ -96,10 +96,10 @@ class Kernel(Written):
 class Framework(Written):
     probe: Literal["torch", "mindspore"]
     axes: Many[AxisName] = Field([], description="A cell with any of these axes uses this framework")
-    always: bool = Field(False, description="true: so does a cell that names no framework")
+    always: bool = Field(False, description="true: a cell that names no framework uses this one too")
     device: Word
-    imports: Many[Word] = Field([], description="Modules that bring the device")
-    backend: Word | None = Field(None, description="For collectives")
+    imports: Many[Word] = Field([], description="Modules to import, which register the device")
+    backend: Word | None = Field(None, description="The torch.distributed backend, for collectives")
     tf32_switches: Many[Word] = Field([], description="Parts of torch.backends with an allow_tf32, beside matmul's")
     tolerance: float = Field(1e-4, gt=0, lt=0.03, description="Largest error of matmul, relative to the largest value")
 
@@ -109,4 +109,4 @@ class KnownError(Written):
     cause: Line
     remedy: Line
     status: Literal["failed", "not-run"] = Field("failed", description="not-run: the host is at fault, not the image")
-    wrapper: bool = Field(False, description="true: it hides other errors, so it counts only when alone")
+    wrapper: bool = Field(False, description="true: it wraps other errors, and is used only if no other matches")

@@ -1,4 +1,4 @@
-"""A channel's history and its rules."""
+"""A release is one entry in a channel's history. This module also makes the next entry."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -20,23 +20,25 @@ class Release(Document):
     manifest: Sha256
     # The release that a rollback from this one goes to.
     parent: int | None = None
-    # The id of the release before this one, so that two histories cannot be taken for one.
+    # The id of the release before this one, which ties each release to one history.
     previous: Sha256 | None = None
     time: str
     user: str
     reason: str = ""
     forced: bool = False
-    # The hosts whose failures did not stop it.
+    # The hosts whose failures were waived with --despite.
     despite: list[str] = []
     approver: str = ""
-    # Those that the environment had passed on by then.
+    # The drivers that the environment had passed on when it was released.
     drivers: list[str] = []
 
     def as_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={name for name in _NEWER_FIELDS if not getattr(self, name)})
+        unused = {name for name in _NEWER_FIELDS if not getattr(self, name)}
+        return self.model_dump(mode="json", exclude=unused)
 
     def approved(self, approver: str, drivers: Sequence[str]) -> "Release":
-        if not (approver or drivers):
+        """Return this release with its approver and its drivers recorded."""
+        if not approver and not drivers:
             return self
         return self.model_copy(update={"format": 2, "approver": approver, "drivers": list(drivers)})
 
@@ -55,7 +57,7 @@ def after(
     forced: bool = False,
     despite: Sequence[str] = (),
 ) -> Release:
-    """The next release, whose parent is the live one."""
+    """Make the next release. Its parent is the live release, or None in a new channel."""
     return Release(
         format=2 if despite else 1,
         number=live.number + 1 if live else 1,
@@ -72,5 +74,6 @@ def after(
 
 
 def back_to(live: Release, target: Release, user: str, reason: str = "") -> Release:
-    """A rollback takes over its target's parent, so that another goes further back instead of undoing it."""
-    return after(live, "rollback", target.manifest, user, reason).model_copy(update={"parent": target.parent})
+    """Make a rollback. It gets its target's parent, so a second rollback goes further back and does not undo it."""
+    rollback = after(live, "rollback", target.manifest, user, reason)
+    return rollback.model_copy(update={"parent": target.parent})

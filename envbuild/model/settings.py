@@ -8,23 +8,25 @@ from pydantic import BeforeValidator, Field, model_validator
 from envbuild.model import fields
 from envbuild.model.document import Many, Sha256
 from envbuild.model.fields import Command, Line, Location, Word, Written
-from envbuild.model.packages import Package, RequirementsFile
+from envbuild.model.packages import Package, Requirement, RequirementsFile
 
+# The names of envbuild's own checks. The second group runs only with `test --full`.
 STOCK_CHECKS = ("pins", "toolchain", "import", "matmul", "train-step")
 FULL_CHECKS = ("compile", "amp", "collectives", "p2p")
 ACCEPT_CHECK = "accept"
 
-Words = Annotated[
-    list[str],
-    BeforeValidator(
-        lambda value: shlex.split(value) if isinstance(value, str) else value, json_schema_input_type=list[str] | str
-    ),
-]
+
+def _split_command(value: object) -> object:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+# A command line, as a list of words or as one string.
+Words = Annotated[list[str], BeforeValidator(_split_command, json_schema_input_type=list[str] | str)]
 
 
 class Archive(Written):
     file: Location = Field(description="A tar archive or installer: a path, which may hold *, or a URL")
-    install: Command = Field(description="Run in the unpacked archive")
+    install: Command = Field(description="The command to run in the unpacked archive")
     sha256: Sha256 | None = None
     source: Word | None = Field(None, alias="from", description="The source that `file` is relative to")
 
@@ -69,17 +71,18 @@ class Check(Written):
 
     @model_validator(mode="after")
     def _one_kind(self) -> "Check":
-        kinds = (self.run is not None) + (self.testinfra is not None)
+        has_run = self.run is not None
+        has_testinfra = self.testinfra is not None
         if self.name in (*STOCK_CHECKS, *FULL_CHECKS, ACCEPT_CHECK):
-            if kinds:
+            if has_run or has_testinfra:
                 raise ValueError(f"'{self.name}' is one of envbuild's own checks. Rename yours, or set only `timeout`")
-        elif kinds != 1:
+        elif has_run == has_testinfra:
             raise ValueError("a check needs exactly one of `run` and `testinfra`. Give one")
         return self
 
 
 class Settings(Written):
-    base: fields.Image | None = Field(None, description="The base image; the SDK in it is asserted, not installed")
+    base: fields.Image | None = Field(None, description="The base image; its SDK is checked, and none is installed")
     sdk_from: Word | None = Field(None, description="Which of the stack's recipes installs the SDK, or `none`")
     platform: fields.Platform | None = None
     python: fields.Python | None = Field(None, description="A version, or the path of an interpreter in the base")
@@ -91,7 +94,7 @@ class Settings(Written):
     activate: Many[fields.ImagePath] = Field([], description="Scripts whose variables become the image's own")
     pre_install: Many[Command] = Field([], description="Steps before any build from source, with no network")
     packages: Many[Package] = []
-    constraints: Many[fields.Requirement] = Field([], description="Limits on packages, which do not install them")
+    constraints: Many[Requirement] = Field([], description="Limits on packages, which do not install them")
     requirements: Many[RequirementsFile] = []
     remove: Many[Word] = Field(
         [], description="Python packages that are never installed, and are taken out of the base"
@@ -112,11 +115,13 @@ class Settings(Written):
 
 
 class StackSettings(Settings):
-    """What only a stack says of a cell."""
+    """A cell's settings, with the keys that only a stack may set."""
 
-    activate_if_present: Many[fields.ImagePath] = Field([], description="As `activate`, where the foundation has them")
+    activate_if_present: Many[fields.ImagePath] = Field(
+        [], description="Like `activate`, but a missing script is skipped"
+    )
     prefer_builds: Many[Line] = Field([], description="Local version labels of the stack's packages, best first")
-    refuse_builds: Many[Line] = Field([], description="Labels that do not fit, unless they are preferred")
-    draft_pins: dict[Word, Line] = Field({}, description="Whole versions known to exist, for drafts")
-    paired_driver: Line | None = Field(None, description="Another driver gives a warning")
+    refuse_builds: Many[Line] = Field([], description="Local version labels to refuse, unless they are preferred")
+    draft_pins: dict[Word, Line] = Field({}, description="Full versions that are known to exist, for drafts")
+    paired_driver: Line | None = Field(None, description="Any other driver version gives a warning")
     minimum_driver: Line | None = Field(None, description="An older driver gives a warning")

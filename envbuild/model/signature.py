@@ -17,7 +17,7 @@ from envbuild.model.names import ImageName
 from envbuild.model.release import Release
 
 Kind = Literal["image", "sbom", "evidence", "release"]
-# These are filed under a manifest's id, and a release's signature under the release's own.
+# Signatures of these kinds are stored under a manifest's id. A release's signature is stored under the release's id.
 KINDS_OF_MANIFEST: tuple[Kind, ...] = ("image", "sbom", "evidence")
 
 SIMPLE_SIGNING = "application/vnd.dev.cosign.simplesigning.v1+json"
@@ -44,7 +44,7 @@ class Claim(Document):
     # The ids of the evidence records that are vouched for.
     evidence: frozenset[Sha256] = frozenset()
     channel: str = ""
-    # A release names the one before it by hash, so its signature vouches for the whole history but these numbers.
+    # A release names the release before it by hash, so its signature covers the whole history, except these numbers.
     unsigned: frozenset[int] = frozenset()
 
 
@@ -65,11 +65,12 @@ class Signature(Document):
         return self.media_type != SIMPLE_SIGNING
 
     def opened(self) -> tuple[bytes, str]:
-        """The bytes that were signed, and their signature in base64. Both are empty if it is malformed."""
+        """Return the bytes that were signed, and their signature in base64. Both are empty if this is malformed."""
         with suppress(*_MALFORMED):
             if not self.is_attestation:
                 return self.content.encode(), self.annotations[_SIGNATURE_KEY]
-            return _as_dsse_signs_it(self._statement()), str(json.loads(self.content)["signatures"][0]["sig"])
+            envelope = json.loads(self.content)
+            return _dsse_encoding(self._statement()), str(envelope["signatures"][0]["sig"])
         return b"", ""
 
     def _statement(self) -> bytes:
@@ -77,7 +78,7 @@ class Signature(Document):
 
     @cached_property
     def claim(self) -> Claim | None:
-        """None for what another tool has signed, and for what is malformed."""
+        """What the signature says. None if another tool made the signature, or if it is malformed."""
         with suppress(*_MALFORMED):
             if self.is_attestation:
                 return _claim_of(json.loads(self._statement()))
@@ -94,38 +95,48 @@ class Signature(Document):
 
 
 def _claim_of(statement: Any) -> Claim | None:
-    predicate, digest = statement["predicate"], f"sha256:{statement['subject'][0]['digest']['sha256']}"
+    predicate = statement["predicate"]
+    digest = f"sha256:{statement['subject'][0]['digest']['sha256']}"
     if statement["predicateType"] == SBOM_TYPE:
         return Claim(kind="sbom", subject=predicate["metadata"]["component"]["bom-ref"], digest=digest)
     if statement["predicateType"] == EVIDENCE_TYPE:
-        ids = frozenset([*map(digest_of, predicate["evidence"]), *predicate["earlier"]])
+        new_ids = [digest_of(record) for record in predicate["evidence"]]
+        ids = frozenset([*new_ids, *predicate["earlier"]])
         return Claim(kind="evidence", subject=predicate["manifest"], digest=digest, evidence=ids)
     if statement["predicateType"] == RELEASE_TYPE:
-        release_id, channel, unsigned = digest_of(predicate["release"]), predicate["channel"], predicate["unsigned"]
-        return Claim(kind="release", subject=release_id, digest=digest, channel=channel, unsigned=unsigned)
+        return Claim(
+            kind="release",
+            subject=digest_of(predicate["release"]),
+            digest=digest,
+            channel=predicate["channel"],
+            unsigned=predicate["unsigned"],
+        )
     return None
 
 
-def _as_dsse_signs_it(statement: bytes) -> bytes:
-    """DSSE's "pre-authentication encoding"."""
+def _dsse_encoding(statement: bytes) -> bytes:
+    """Return the bytes that DSSE signs, which its specification calls the pre-authentication encoding."""
     return f"DSSEv1 {len(_IN_TOTO)} {_IN_TOTO} {len(statement)} ".encode() + statement
 
 
 @dataclass(frozen=True)
 class Payload:
-    """What is to be signed."""
+    """A text that is ready to be signed."""
 
     text: str
     # None for the signature of the image itself.
     predicate_type: str | None = None
 
     def to_sign(self) -> bytes:
-        return _as_dsse_signs_it(self.text.encode()) if self.predicate_type else self.text.encode()
+        if self.predicate_type:
+            return _dsse_encoding(self.text.encode())
+        return self.text.encode()
 
     def signed(self, signature: str, log_entry: object = None) -> Signature:
         if not self.predicate_type:
-            logged = {_LOG_ENTRY_KEY: json.dumps(log_entry)} if log_entry else {}
-            annotations = {_SIGNATURE_KEY: signature} | logged
+            annotations = {_SIGNATURE_KEY: signature}
+            if log_entry:
+                annotations[_LOG_ENTRY_KEY] = json.dumps(log_entry)
             return Signature(media_type=SIMPLE_SIGNING, content=self.text, annotations=annotations)
         envelope = {
             "payloadType": _IN_TOTO,
@@ -141,7 +152,7 @@ def is_logged(signature: Signature) -> bool:
 
 
 def of_image(image: ImageName, manifest_id: str) -> Payload:
-    """The manifest is named too, or the image could be given one that requires no checks."""
+    """The payload names the manifest too. Otherwise the image could be given a manifest that requires no checks."""
     critical = {
         "identity": {"docker-reference": image.repository},
         "image": {"docker-manifest-digest": image.digest},
@@ -155,7 +166,7 @@ def of_sbom(image: ImageName, cyclonedx: str) -> Payload:
 
 
 def of_evidence(image: ImageName, manifest_id: str, new: Sequence[Evidence], earlier: Collection[str]) -> Payload:
-    """With the ids of the records that were signed before, so that a reader needs only the last signature."""
+    """The payload lists the ids of the records signed earlier, so that a reader needs only the last signature."""
     predicate = {"manifest": manifest_id, "evidence": [record.compact() for record in new], "earlier": sorted(earlier)}
     return _statement(image, EVIDENCE_TYPE, predicate)
 
@@ -166,7 +177,8 @@ def of_release(image: ImageName, channel: ImageName, release: Release, unsigned:
 
 
 def _statement(image: ImageName, predicate_type: str, predicate: object) -> Payload:
-    subject = {"name": image.repository, "digest": {"sha256": (image.digest or "").removeprefix("sha256:")}}
+    sha256 = (image.digest or "").removeprefix("sha256:")
+    subject = {"name": image.repository, "digest": {"sha256": sha256}}
     statement = {
         "_type": "https://in-toto.io/Statement/v0.1",
         "predicateType": predicate_type,

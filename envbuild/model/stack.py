@@ -1,4 +1,4 @@
-"""The stack file: what is known of one vendor."""
+"""The keys of a stack file, which holds what is known about one vendor's software and cards."""
 
 from pydantic import Field
 
@@ -12,10 +12,10 @@ from envbuild.model.settings import StackSettings
 
 class Axis(Written):
     package: Word | None = Field(None, description="The Python package that the axis pins")
-    exact: bool = Field(False, description="true: 2.7.1 does not admit 2.7.1.post2")
+    exact: bool = Field(False, description="true: 2.7.1 does not accept 2.7.1.post2")
     values: Many[fields.AxisValue] = Field([], description="The known names, in their right spelling")
-    default: fields.AxisValue | None = Field(None, description="Used in settings when the cell lacks the axis")
-    device: bool = Field(False, description="true: the value is a device model, which evidence must be from")
+    default: fields.AxisValue | None = Field(None, description="The value for settings, in a cell without this axis")
+    device: bool = Field(False, description="true: the value is a card model, and checks must pass on it")
 
 
 class StackOverride(StackSettings):
@@ -35,7 +35,7 @@ class Stack(Written):
     starter: Word | None = Field(None, description="The shipped matrix that `init` starts from")
     axes: dict[AxisName, Axis] = {}
     packages: dict[Word, Word] = Field({}, description="The stack's own packages, and the source of each")
-    forbid: Many[Line] = Field([], description="Packages that must not get in")
+    forbid: Many[Line] = Field([], description="Packages that must never be installed")
     rules: Many[Rule] = []
     defaults: StackSettings = Field(default_factory=StackSettings)
     recipes: Many[Recipe] = []

@@ -1,39 +1,40 @@
-"""The order of OS packages' versions, as dpkg and rpm have it."""
+"""Compares the versions of OS packages, by the rules of dpkg and of rpm."""
 
 import re
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
-# -1, 0 or 1, as the first version is earlier than, equal to or later than the second.
+# A function that returns -1, 0 or 1 when its first version is older than, equal to or newer than its second.
 Order = Callable[[str, str], int]
 
 _END_OF_TEXT = 0
-# Where one of rpm's versions goes on, by what it goes on with.
+# The kinds of token in an rpm version, oldest first: 1.0~rc < 1.0 < 1.0^git < 1.0a < 1.0.1.
 _TILDE, _END_OF_VERSION, _CARET, _LETTERS, _NUMBER = range(5)
 
 
 def dpkg_order(left: str, right: str) -> int:
-    """Of one part of a version: `3.0.11`, or `1~deb12u2`."""
+    """Compare one part of two Debian versions, such as `3.0.11` or `1~deb12u2`."""
     return _compare(_dpkg_key(left), _dpkg_key(right), padding=([_END_OF_TEXT], 0))
 
 
 def _dpkg_key(text: str) -> list[tuple[list[int], int]]:
     key = []
     for characters, digits in re.findall(r"([^0-9]*)([0-9]*)", text):
-        key.append(([*map(_dpkg_weight, characters), _END_OF_TEXT], int(digits or 0)))
+        weights = [_dpkg_weight(character) for character in characters]
+        key.append(([*weights, _END_OF_TEXT], int(digits or 0)))
     return key
 
 
 def _dpkg_weight(character: str) -> int:
-    """A tilde comes before the end of the text, letters after it, and other signs last."""
+    """dpkg sorts a tilde first, then the end of the text, then letters, and then all other characters."""
     if character == "~":
         return -1
     return ord(character) if character.isalpha() else ord(character) + 256
 
 
 def rpm_order(left: str, right: str) -> int:
-    """Of one part of a version: `3.0.7`, or `25.el9_3`."""
+    """Compare one part of two rpm versions, such as `3.0.7` or `25.el9_3`."""
     return _compare(_rpm_key(left), _rpm_key(right), padding=(_END_OF_VERSION,))
 
 
@@ -50,22 +51,35 @@ def _rpm_key(text: str) -> list[tuple[object, ...]]:
 
 
 def _compare(left: Sequence[Any], right: Sequence[Any], padding: Any) -> int:
-    for ours, theirs in zip_longest(left, right, fillvalue=padding):
-        if ours != theirs:
-            return -1 if ours < theirs else 1
+    for left_token, right_token in zip_longest(left, right, fillvalue=padding):
+        if left_token != right_token:
+            return -1 if left_token < right_token else 1
     return 0
 
 
-def split(version: str) -> tuple[str, str, str]:
-    """Epoch, upstream version and revision: `1`, `3.0.11` and `2` of `1:3.0.11-2`. One that is absent is empty."""
-    epoch, rest = version.split(":", 1) if ":" in version else ("", version)
-    upstream, revision = rest.rsplit("-", 1) if "-" in rest else (rest, "")
-    return epoch, upstream, revision
+class VersionParts(NamedTuple):
+    """`1:3.0.11-2` has the epoch `1`, the upstream version `3.0.11` and the revision `2`. A missing part is empty."""
+
+    epoch: str
+    upstream: str
+    revision: str
 
 
-def compare(installed: str, asked: str, order: Order) -> int:
-    """Only by the parts that were asked about, so that `3.0.11` is equal to `1:3.0.11-2`."""
-    for ours, theirs in zip(split(installed), split(asked), strict=True):
-        if theirs and (outcome := order(ours or "0", theirs)):
+def split(version: str) -> VersionParts:
+    epoch = revision = ""
+    if ":" in version:
+        epoch, version = version.split(":", 1)
+    if "-" in version:
+        version, revision = version.rsplit("-", 1)
+    return VersionParts(epoch, version, revision)
+
+
+def compare(installed: str, requested: str, order: Order) -> int:
+    """Compare only the parts that `requested` has, so that an installed `1:3.0.11-2` is equal to `3.0.11`."""
+    for installed_part, requested_part in zip(split(installed), split(requested), strict=True):
+        if not requested_part:
+            continue
+        outcome = order(installed_part or "0", requested_part)
+        if outcome != 0:
             return outcome
     return 0

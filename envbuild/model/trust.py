@@ -1,4 +1,4 @@
-"""What counts, once it is known what is signed."""
+"""Which evidence and releases are trusted, given which of them have a valid signature."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ from envbuild.model.release import Release
 
 @dataclass(frozen=True)
 class Keys:
-    """As cosign takes them: a file, or a KMS address."""
+    """The signing options of a command. A key is a file or a KMS address, as in cosign."""
 
     sign: str | None = None
     verify: Sequence[str] = ()
-    # The signer also answers for what came unsigned from elsewhere.
+    # If True, the signer also signs what came from elsewhere without a signature.
     vouch: bool = False
     # The address of a transparency log.
     log: str | None = None
@@ -29,9 +29,15 @@ NO_KEYS = Keys()
 
 
 class _FailuresOnly(Evidence):
-    """An unsigned record. It keeps its id, by which a signed retest clears it."""
+    """An unsigned record without its passes. It keeps the whole record's id, so a signed retest can clear it."""
 
     whole_id: Sha256
+
+    @classmethod
+    def of(cls, record: Evidence) -> "_FailuresOnly":
+        return cls(
+            manifest=record.manifest, time=record.time, host=record.host, checks=record.failures, whole_id=record.id
+        )
 
     @property
     def id(self) -> str:
@@ -39,20 +45,16 @@ class _FailuresOnly(Evidence):
 
 
 def counted(evidence: Iterable[Evidence], signed: Collection[str] | None) -> list[Evidence]:
-    """An unsigned record proves nothing and clears nothing. Its failures stand, since they may well be true.
+    """Return the evidence that counts. Of an unsigned record only the failures count, because they may be true.
 
-    `signed` are the ids of the signed records, or None if no key was given.
+    `signed` holds the ids of the signed records. It is None if no key was given, and then everything counts.
     """
     records = []
     for record in evidence:
         if signed is None or record.id in signed:
             records.append(record)
-        elif failures := record.failures:
-            records.append(
-                _FailuresOnly(
-                    manifest=record.manifest, time=record.time, host=record.host, checks=failures, whole_id=record.id
-                )
-            )
+        elif record.failures:
+            records.append(_FailuresOnly.of(record))
     return records
 
 
@@ -61,9 +63,9 @@ def has_passes(record: Evidence) -> bool:
 
 
 def holds_for(signed_for: str, channel: ImageName) -> bool:
-    """Whether a release that was signed for one channel is good in another.
+    """Tell whether a release that was signed for the channel `signed_for` is valid in `channel`.
 
-    A site's copy has a name that the signer could not know, so in another registry only the tag has to agree.
+    The signer cannot know what a site will call its copy, so in another registry only the tag must be the same.
     """
     if not ImageName.is_valid(signed_for):
         return False
@@ -77,8 +79,9 @@ def holds_for(signed_for: str, channel: ImageName) -> bool:
 class SignedHistory:
     """What the signature of a channel's newest signed release says."""
 
-    # That release's number, or 0.
+    # The number of that release. It is 0 if no release is signed.
     newest: int = 0
+    # The numbers of the earlier releases that the signature does not cover.
     unsigned: frozenset[int] = frozenset()
     signed_for: str = ""
 
@@ -86,4 +89,4 @@ class SignedHistory:
         return release.number <= self.newest and release.number not in self.unsigned
 
     def unsigned_before(self, number: int) -> list[int]:
-        return [one for one in range(1, number) if one > self.newest or one in self.unsigned]
+        return [earlier for earlier in range(1, number) if earlier > self.newest or earlier in self.unsigned]

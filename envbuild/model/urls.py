@@ -1,10 +1,10 @@
-"""A URL, taken apart where it enters: the address that may be shown, and the secrets that only its server gets."""
+"""Splits a URL into the address, which is safe to show, and the secrets, which only its server may get."""
 
 import re
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-# What cannot be mistaken for a piece of a password or of a path: a name with a dot or a port.
+# A host is recognized by its dot or its port, so that a piece of a password or of a path is not taken for a host.
 _HOST = r"(?:(?:[\w-]+(?:\.[\w-]+)+|localhost|\[[0-9A-Fa-f:.]+\])(?::\d+)?)(?=[/?#]|$)"
 _HOST_AFTER_LOGIN = rf"@(?:{_HOST}|[\w-]+:\d+(?=[/?#]|$))"
 
@@ -13,27 +13,28 @@ _HOST_AFTER_LOGIN = rf"@(?:{_HOST}|[\w-]+:\d+(?=[/?#]|$))"
 class Url:
     address: str
     login: tuple[str, str] | None = field(default=None, repr=False)
-    # Any query may be a token or a signature.
+    # The query is a secret too, because it may hold a token or a signature.
     query: str = field(default="", repr=False)
 
     @classmethod
     def parse(cls, text: str) -> "Url":
-        """`text` holds `://`. A password need not be percent-encoded."""
+        """`text` must contain `://`. A password does not have to be percent-encoded."""
         scheme, _, rest = text.partition("://")
         if scheme == "file":
             return cls(text)
-        written, rest = _split_login(rest)
-        place, _, query = rest.partition("#")[0].partition("?")
-        user, _, password = written.partition(":")
-        login = (unquote(user), unquote(password)) if written else None
-        return cls(f"{scheme}://{place}", login, query)
+        user_info, rest = _split_login(rest)
+        rest, _, _fragment = rest.partition("#")
+        host_and_path, _, query = rest.partition("?")
+        user, _, password = user_info.partition(":")
+        login = (unquote(user), unquote(password)) if user_info else None
+        return cls(f"{scheme}://{host_and_path}", login, query)
 
     def __str__(self) -> str:
         return self.address
 
 
 def _split_login(text: str) -> tuple[str, str]:
-    """`user:password`, and the rest. urlsplit would end the host at a password's `/`, `?` or `#`."""
+    """Return `user:password` and the rest. urlsplit is not used, since it stops at a `/`, `?` or `#` in a password."""
     if "@" not in text or not re.match(r"[^/?#]*[:@]", text):
         return "", text
     if found := re.search(_HOST_AFTER_LOGIN, text):
@@ -46,7 +47,7 @@ def _split_login(text: str) -> tuple[str, str]:
 
 
 def without_secrets(value: str) -> str:
-    """For an error that quotes a refused value, which may be or hold a URL."""
+    """Remove the login and the query from every URL in the text, so that an error message can quote it."""
     before, *urls = value.split("://")
     if not urls:
         return value
