@@ -1,1 +1,1 @@
-"""Records: manifests, evidence, releases and backups of images."""
+"""The home, envbuild's folder of state: a store of files, and a database of records."""

@@ -29,26 +29,26 @@ _FORMAT_1 = (
 _FORMAT_2 = (
     "CREATE TABLE parts"
     " (part TEXT PRIMARY KEY, sha256 TEXT NOT NULL, compression TEXT NOT NULL, unpacked_size INTEGER NOT NULL)",
-    # Format 1 kept each layer uncompressed, and so under its own digest.
+    # Format 1 stored each layer uncompressed, so the file's hash is the layer's digest.
     "INSERT OR IGNORE INTO parts SELECT layer.value, layer.value, 'none', 0"
     " FROM (SELECT json FROM copies WHERE json_valid(json)) AS copy, json_each(copy.json, '$.layers') AS layer",
     "INSERT OR IGNORE INTO parts SELECT content, json_extract(json, '$.config'), 'none', 0"
     " FROM copies WHERE json_valid(json)",
 )
 _FORMAT_3 = (
-    # The id of each channel's last release, which vouches for the chain behind it.
+    # The id of each channel's last release. Each release names the one before it, so this id protects them all.
     "CREATE TABLE heads (channel TEXT PRIMARY KEY, id TEXT NOT NULL)",
     "INSERT INTO heads SELECT channel, record_id(json) FROM (SELECT channel, json, max(number) FROM releases"
     " GROUP BY channel)",
-    # What a lock needed when it was last used, for a `gc` by someone who may not read that lock.
+    # What a lock file needed when it was last used. The user who runs `gc` may have no right to read that file.
     "ALTER TABLE locks ADD COLUMN needs TEXT",
-    # Has a row if this file was begun beside a store that was already in use.
+    # This table has a row if the database was created when the store already had files.
     "CREATE TABLE losses (since TEXT NOT NULL)",
 )
 _FORMAT_4 = (
     "CREATE TABLE signatures (id TEXT PRIMARY KEY, kind TEXT NOT NULL, subject TEXT NOT NULL, json TEXT NOT NULL)",
     "CREATE INDEX signatures_by_subject ON signatures (subject)",
-    # The records that were made elsewhere, which --sign must not take for this home's word.
+    # The records that another home made. --sign must not sign them as this home's own work.
     "CREATE TABLE received (id TEXT PRIMARY KEY)",
     # Earlier formats did not note that. Any evidence may have been imported, and so may the releases of held images.
     "INSERT INTO received SELECT id FROM evidence",
@@ -57,13 +57,15 @@ _FORMAT_4 = (
     # Manifests that were only read in a registry. On a shared engine, their images are someone else's.
     "CREATE TABLE only_read (manifest TEXT PRIMARY KEY)",
 )
-# Each takes a file of the format before it to its own.
+# Each entry upgrades a database by one format. A new database has format 0, and goes through them all.
 _MIGRATIONS = (_FORMAT_1, _FORMAT_2, _FORMAT_3, _FORMAT_4)
 _FORMAT = len(_MIGRATIONS)
+# How long to wait while another command writes.
+_BUSY_SECONDS = 60
 
 
 def record_id(text: str) -> str:
-    """Of a release or of evidence, as it is stored. Empty if it is not JSON."""
+    """The id of a stored release or evidence record. It is empty if the text is not JSON."""
     try:
         return digest_of(json.loads(text))
     except (ValueError, TypeError):
@@ -71,6 +73,8 @@ def record_id(text: str) -> str:
 
 
 class Database:
+    """One connection, which threads take turns to use. Opening an older database upgrades it."""
+
     def __init__(self, path: Path, is_store_in_use: Callable[[], bool] = lambda: False) -> None:
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -78,12 +82,18 @@ class Database:
             path.touch()
         self.path = path
         self._mutex = threading.RLock()
-        with self._errors():
-            self._connection = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
-        if self._version() < _FORMAT:
-            self._migrate(is_store_in_use)
-        if self._version() > _FORMAT:
-            raise newer_format(str(path), self._version(), _FORMAT)
+        with self._explaining_errors():
+            self._connection = sqlite3.connect(
+                path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+        try:
+            if self._version() < _FORMAT:
+                self._migrate(is_store_in_use)
+            if self._version() > _FORMAT:
+                raise newer_format(str(path), self._version(), _FORMAT)
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
         """Closes the one connection that all threads share. Calling it again does nothing."""
@@ -93,27 +103,34 @@ class Database:
     def _migrate(self, is_store_in_use: Callable[[], bool]) -> None:
         self._connection.create_function("record_id", 1, record_id)
         with self.transaction():
-            # Read again: another command may have been here first.
-            found = self._version()
-            for version in range(found, _FORMAT):
+            # Another command may have upgraded the file while this one waited for the transaction.
+            old_version = self._version()
+            for version in range(old_version, _FORMAT):
                 for statement in _MIGRATIONS[version]:
                     self.query(statement)
                 self.query(f"PRAGMA user_version = {version + 1}")
-            if found == 0 and is_store_in_use():
+            if old_version == 0 and is_store_in_use():
                 self.query("INSERT INTO losses VALUES (?)", now())
 
     def _version(self) -> int:
-        return int(self.column("PRAGMA user_version")[0])
+        return int(self.value("PRAGMA user_version"))
 
     def query(self, statement: str, *values: object) -> list[Any]:
-        with self._mutex, self._errors():
+        with self._mutex, self._explaining_errors():
             return self._connection.execute(statement, values).fetchall()
 
     def column(self, statement: str, *values: object) -> list[Any]:
+        """The first column of every row."""
         return [row[0] for row in self.query(statement, *values)]
+
+    def value(self, statement: str, *values: object) -> Any:
+        """The first column of the first row, or None if there is no row."""
+        column = self.column(statement, *values)
+        return column[0] if column else None
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        """Commits at the end of the block, or rolls back on an error. A nested block joins the outer transaction."""
         with self._mutex:
             if self._connection.in_transaction:
                 yield
@@ -127,7 +144,7 @@ class Database:
                     self.query("ROLLBACK")
 
     @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.DatabaseError as error:
@@ -136,5 +153,8 @@ class Database:
             if "readonly" in str(error):
                 hint = f"To share this home with a group, its owner runs `chmod -R g+w {self.path.parent}`."
                 raise Unavailable("state", f"Cannot write to {self.path}.", hint) from None
-            hint = "Check its disk's space and permissions. If it is damaged, restore it, or import an export."
+            hint = (
+                "Check the disk's free space and the file's permissions. "
+                "If the file is damaged, replace it with a saved copy, or import an export."
+            )
             raise Unavailable("state", f"Cannot use {self.path}: {error}.", hint) from None

@@ -94,7 +94,7 @@ class Catalog:
         # In one transaction, since each costs a flush to disk.
         with ledger.db.transaction():
             for manifest in new:
-                ledger.add_remote_manifest(manifest)
+                ledger.add_remote_manifest(manifest, self.name)
             for manifest in manifests:
                 ledger.add_origin(manifest.id, self.name)
                 self._session.named_origins.setdefault(manifest.id, self.name)

@@ -208,9 +208,7 @@ def fetch_manifest(session: Session, repository: Repository, manifest_id: str) -
             ledger.add_origin(known[0].id, str(repository.name))
         return known[0]
     manifest = records.manifest(manifest_id)
-    with ledger.db.transaction():
-        ledger.add_remote_manifest(manifest)
-        ledger.add_origin(manifest.id, str(repository.name))
+    ledger.add_remote_manifest(manifest, str(repository.name))
     return manifest
 
 

@@ -51,7 +51,7 @@ class EngineChannel(Channel):
         intent = Intent(
             channel=str(self), engine=session.engine.endpoint, content=manifest.content.id, releases=list(releases)
         )
-        session.ledger.intend(intent)
+        session.ledger.add_intent(intent)
         with self._moving():
             try:
                 self._point(manifest)

@@ -94,8 +94,7 @@ class RegistryChannel(Channel):
         fetched = list(filter(None, tasks.in_parallel(fetch, set(manifest_ids) - known.keys(), _READS_AT_ONCE)))
         with ledger.db.transaction():
             for manifest in fetched:
-                ledger.add_remote_manifest(manifest)
-                ledger.add_origin(manifest.id, str(self.repository.name))
+                ledger.add_remote_manifest(manifest, str(self.repository.name))
         return known | {manifest.id: manifest for manifest in fetched}
 
     def tagged(self) -> str | None:
