@@ -10,7 +10,7 @@ from envbuild.places.oci_layout import Layout
 
 @dataclass
 class ArchivePlace:
-    """An archive is written in one pass, so until then this only notes where each part is to come from."""
+    """Collects blobs without reading them. The archive itself is written later, in one pass, from `layout`."""
 
     parts: dict[str, Blob] = field(default_factory=dict)
 
@@ -24,7 +24,7 @@ class ArchivePlace:
         self.parts.update(blobs)
 
     def layout(self, listed: Mapping[str, Image]) -> Layout:
-        """With every part, and with these images, by name, in its index."""
+        """A layout that holds every part. Its index lists the images of `listed`, each under its name."""
         layout = Layout()
         for blob in self.parts.values():
             layout.add(blob)

@@ -1,4 +1,4 @@
-"""The bytes of an image's parts, and the manifests that list them."""
+"""Blobs, which are the bytes of an image's parts, and the OCI or Docker manifests that list them."""
 
 import hashlib
 import json
@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from envbuild import files, tarstream
+from envbuild import files, places, tarstream
 from envbuild.model.image import Image
 
 Compression = Literal["none", "gzip", "zstd"]
 
 OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 DOCKER_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
+OCI_CONFIG = "application/vnd.oci.image.config.v1+json"
 _CONFIG_TYPES = {
-    OCI_MANIFEST: "application/vnd.oci.image.config.v1+json",
+    OCI_MANIFEST: OCI_CONFIG,
     DOCKER_MANIFEST: "application/vnd.docker.container.image.v1+json",
 }
 _LAYER_TYPES = {
@@ -23,11 +24,13 @@ _LAYER_TYPES = {
     (OCI_MANIFEST, "zstd"): "application/vnd.oci.image.layer.v1.tar+zstd",
     (DOCKER_MANIFEST, "gzip"): "application/vnd.docker.image.rootfs.diff.tar.gzip",
 }
+_GZIP_MAGIC = b"\x1f\x8b"
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 
 @dataclass(frozen=True)
 class Descriptor:
-    """Names a part as it is stored. One layer has as many descriptors as there are ways to compress it."""
+    """The hash and size of a part as it is stored. Each way to compress a layer gives another descriptor."""
 
     sha256: str
     size: int
@@ -52,19 +55,21 @@ class Descriptor:
 
 @dataclass(frozen=True)
 class Blob:
-    """Nothing is read until `open` is called, and each call starts again from the first byte."""
+    """Bytes that are read only when `open` is called. Each call starts again from the first byte."""
 
     descriptor: Descriptor
     open: Callable[[], Iterable[bytes]]
-    # 0 where it is not known.
+    # The size after decompression, or 0 if that is not known.
     unpacked_size: int = 0
 
     @classmethod
     def of(cls, data: bytes, compression: Compression = "none") -> "Blob":
-        return cls(Descriptor(hashlib.sha256(data).hexdigest(), len(data), compression), lambda: [data])
+        descriptor = Descriptor(hashlib.sha256(data).hexdigest(), len(data), compression)
+        return cls(descriptor, lambda: [data])
 
 
 def manifest_of(image: Image, descriptors: Mapping[str, Descriptor], media_type: str = OCI_MANIFEST) -> bytes:
+    """The image's OCI or Docker manifest. `descriptors` has an entry for each part."""
     layers = [descriptors[layer] for layer in image.layers]
     manifest = {
         "schemaVersion": 2,
@@ -76,31 +81,31 @@ def manifest_of(image: Image, descriptors: Mapping[str, Descriptor], media_type:
 
 
 def descriptors_in(manifest: Mapping[str, Any], image: Image) -> dict[str, Descriptor]:
-    """By part, from the manifest whose configuration gave `image`."""
-    layers = zip(image.layers, map(Descriptor.from_json, manifest["layers"]), strict=False)
-    return {image.id: Descriptor.from_json(manifest["config"]), **dict(layers)}
+    """The descriptor of each part of the image, read from the image's OCI or Docker manifest."""
+    descriptors = {image.id: Descriptor.from_json(manifest["config"])}
+    for layer, entry in zip(image.layers, manifest["layers"], strict=False):
+        descriptors[layer] = Descriptor.from_json(entry)
+    return descriptors
+
+
+def is_config_of(config: bytes, image: Image) -> bool:
+    described = Image.of_config(config)
+    return described is not None and described.id == image.id
 
 
 def compression_of(head: bytes) -> Compression:
-    """For `docker save`, whose files come before the manifest that describes them."""
-    if head.startswith(b"\x1f\x8b"):
+    """Tells the compression from a file's first four bytes. `docker save` gives the files before their manifest."""
+    if head.startswith(_GZIP_MAGIC):
         return "gzip"
-    if head.startswith(b"\x28\xb5\x2f\xfd"):
+    if head.startswith(_ZSTD_MAGIC):
         return "zstd"
     return "none"
 
 
 def decompressed(data: Iterable[bytes], compression: Compression) -> Iterator[bytes]:
-    """Raises ValueError for data that is damaged."""
-    import zstandard
-    from isal import igzip, isal_zlib
-
-    stream: files.Readable = tarstream.reader(data)
+    """The uncompressed chunks. Reading them raises ValueError if the data is damaged."""
     if compression == "gzip":
-        stream = igzip.IGzipFile(fileobj=tarstream.reader(data), mode="rb")
-    elif compression == "zstd":
-        stream = zstandard.ZstdDecompressor().stream_reader(tarstream.reader(data), read_across_frames=True)
-    try:
-        yield from files.chunks(stream)
-    except (EOFError, igzip.BadGzipFile, isal_zlib.error, zstandard.ZstdError) as error:  # type: ignore[misc]
-        raise ValueError(str(error)) from None
+        return places.compressors.from_gzip(data)
+    if compression == "zstd":
+        return places.compressors.from_zstd(data)
+    return files.chunks(tarstream.reader(data))

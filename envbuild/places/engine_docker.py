@@ -1,6 +1,6 @@
 """A tag on a Docker engine as a place."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from envbuild.engine.docker import DockerEngine
 from envbuild.model.image import Image
@@ -10,47 +10,58 @@ from envbuild.places.oci_layout import Layout
 
 
 class DockerPlace(EnginePlace[DockerEngine]):
-    def _held_layers(self, image: Image) -> dict[str, Descriptor]:
+    def _present_layers(self, image: Image) -> dict[str, Descriptor]:
         if not self.images.engine.has_containerd_store:
-            return super()._held_layers(image)
+            return super()._present_layers(image)
 
-        closest, depth = self._closest(image)
-        images = self.images.all()
-        descriptors: dict[str, Descriptor] = {}
-        for image_id, other in images.items():
-            if not set(other.layers).isdisjoint(image.layers[depth:]):
-                known = self.images.known_descriptors(image_id)
-                descriptors |= {part: one for part, one in known.items() if one == self.images.spool.descriptor(part)}
-        if depth:
-            known = self.images.descriptors(closest, images[closest])
-            descriptors |= {layer: known[layer] for layer in image.layers[:depth] if layer in known}
+        # The containerd store knows a layer by its compressed digest, whatever is below it.
+        closest = self._closest(image)
+        shared_layers = image.layers[: closest.depth]
+        descriptors = self._sent_from_home(image.layers[closest.depth :])
+        if shared_layers:
+            of_closest = self.images.descriptors(closest.engine_id, self.images.all()[closest.engine_id])
+            descriptors |= {layer: of_closest[layer] for layer in shared_layers if layer in of_closest}
         return {layer: descriptors[layer] for layer in image.layers if layer in descriptors}
 
-    def _name(self, image_id: str) -> None:
+    def _sent_from_home(self, layers: Collection[str]) -> dict[str, Descriptor]:
+        """Of the engine's images that have any of these layers: the parts that are byte for byte as in the home."""
+        descriptors = {}
+        for engine_id, other in self.images.all().items():
+            if set(other.layers).isdisjoint(layers):
+                continue
+            for part, descriptor in self.images.cached_descriptors(engine_id).items():
+                if descriptor == self.images.home.descriptor(part):
+                    descriptors[part] = descriptor
+        return descriptors
+
+    def _add_tag(self, engine_id: str) -> None:
         if self.images.engine.has_containerd_store:
-            # That store keeps an image whose layers it could not unpack.
-            self.images.engine.require_unpacked(image_id)
-        super()._name(image_id)
+            # That store keeps an image even if it could not unpack the layers.
+            self.images.engine.require_unpacked(engine_id)
+        super()._add_tag(engine_id)
 
-    def _send(self, image: Image, held: Mapping[str, Descriptor], blobs: Mapping[str, Blob]) -> str:
-        engine, layout, descriptors = self.images.engine, Layout(), dict(held)
+    def _send(self, image: Image, present: Mapping[str, Descriptor], blobs: Mapping[str, Blob]) -> str:
+        layout = Layout()
+        descriptors = dict(present)
         for part, blob in blobs.items():
-            sent = self._as_sent(part, blob)
-            layout.add(sent)
-            descriptors[part] = sent.descriptor
+            to_send = self._in_best_compression(part, blob)
+            layout.add(to_send)
+            descriptors[part] = to_send.descriptor
         layout.list_image(image, descriptors)
-        image_id = engine.load(layout.tar())
-        if engine.has_containerd_store:
-            self.images.remember_descriptors(image_id, descriptors)
-        return image_id
 
-    def _as_sent(self, part: str, blob: Blob) -> Blob:
+        engine_id = self.images.engine.load(layout.tar())
+        if self.images.engine.has_containerd_store:
+            self.images.cache_descriptors(engine_id, descriptors)
+        return engine_id
+
+    def _in_best_compression(self, part: str, blob: Blob) -> Blob:
         engine = self.images.engine
         if engine.has_containerd_store or blob.descriptor.compression == "none":
             return blob
-        # Docker 20.10 reads no zstd.
-        blob = self.images.spool.gzipped(part, blob)
-        if not (engine.is_local and blob.unpacked_size):
-            return blob
-        # The classic store keeps no compressed layer, and inflates several times slower than this side does.
-        return Blob(Descriptor(part, blob.unpacked_size, "none"), lambda: decompressed(blob.open(), "gzip"))
+        # Docker 20.10 cannot read zstd.
+        gzipped = self.images.home.gzipped(part, blob)
+        if engine.is_local and gzipped.unpacked_size:
+            # The classic store keeps no compressed layer, and decompresses several times slower than envbuild does.
+            descriptor = Descriptor(part, gzipped.unpacked_size, "none")
+            return Blob(descriptor, lambda: decompressed(gzipped.open(), "gzip"))
+        return gzipped

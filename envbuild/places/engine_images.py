@@ -1,4 +1,4 @@
-"""Which layers an engine has. It tells that only image by image."""
+"""Finds out which images and layers an engine has. An engine tells this only one image at a time."""
 
 import json
 import threading
@@ -9,65 +9,77 @@ from typing import Generic, TypeVar
 from envbuild import tarstream
 from envbuild.engine.client import Engine
 from envbuild.model.image import Image
-from envbuild.places.blobs import Descriptor, descriptors_in
+from envbuild.places.blobs import Descriptor, descriptors_in, is_config_of
 from envbuild.places.store import StorePlace
 from envbuild.tasks import Locks
 
+# A file of `docker save` that is larger than this is no manifest or configuration.
 LARGEST_JSON = 16 << 20
 
 SomeEngine = TypeVar("SomeEngine", bound=Engine)
 
 
 class EngineImages(Generic[SomeEngine]):
-    """Shared by a command's threads, which then never send one layer at the same time."""
+    """One command's view of an engine. Its threads share it, so that no two of them send the same layer."""
 
-    def __init__(self, engine: SomeEngine, spool: StorePlace) -> None:
-        self.engine, self.spool = engine, spool
+    def __init__(self, engine: SomeEngine, home: StorePlace) -> None:
+        self.engine = engine
+        # Layers pass through the home's store on their way out of the engine.
+        self.home = home
         self.locks = Locks()
         self._listing = threading.Lock()
         self._by_id: dict[str, Image] | None = None
 
     def all(self) -> dict[str, Image]:
-        """By the engine's id. It is asked once; what this command has looked at since is added."""
+        """The images by the engine's id. The engine lists them once, and images that are inspected later are added."""
         with self._listing:
             if self._by_id is None:
                 self._by_id = dict(self._list())
             return self._by_id | self.engine.inspected
 
     def _list(self) -> Iterator[tuple[str, Image]]:
-        memos = self.spool.store
-        for image_id in self.engine.image_ids():
-            # An id is a hash of the image, so what it named once it names for good.
-            key = ["engine image", image_id, self.engine.platform]
-            if known := memos.recall(key):
-                yield image_id, Image.model_validate(known)
-            elif found := self.engine.inspect(image_id):
-                memos.remember(key, found.content.as_json())
-                yield image_id, found.content
+        store = self.home.store
+        for engine_id in self.engine.image_ids():
+            # An id is a hash of the image, so this memo is never out of date.
+            key = ["engine image", engine_id, self.engine.platform]
+            if cached := store.recall(key):
+                yield engine_id, Image.model_validate(cached)
+            elif inspected := self.engine.inspect(engine_id):
+                store.remember(key, inspected.content.as_json())
+                yield engine_id, inspected.content
 
-    def known_descriptors(self, image_id: str) -> dict[str, Descriptor]:
-        known = self.spool.store.recall(["descriptors", image_id]) or {}
-        return {part: Descriptor(*fields) for part, fields in known.items()}
+    def descriptors(self, engine_id: str, image: Image) -> dict[str, Descriptor]:
+        """How the containerd store has compressed each part. Only `docker save` shows that, so the answer is cached."""
+        with self.locks.of(engine_id):
+            if not self.cached_descriptors(engine_id):
+                self.cache_descriptors(engine_id, self._descriptors_from_save(engine_id, image))
+            return self.cached_descriptors(engine_id)
 
-    def remember_descriptors(self, image_id: str, descriptors: dict[str, Descriptor]) -> None:
-        self.spool.store.remember(["descriptors", image_id], {part: astuple(one) for part, one in descriptors.items()})
+    def cached_descriptors(self, engine_id: str) -> dict[str, Descriptor]:
+        cached = self.home.store.recall(["descriptors", engine_id]) or {}
+        return {part: Descriptor(*fields) for part, fields in cached.items()}
 
-    def descriptors(self, image_id: str, image: Image) -> dict[str, Descriptor]:
-        """The containerd store knows a layer by its compressed digest, which only `docker save` shows."""
-        with self.locks.of(image_id):
-            if not self.known_descriptors(image_id):
-                self.remember_descriptors(image_id, self._saved_descriptors(image_id, image))
-            return self.known_descriptors(image_id)
+    def cache_descriptors(self, engine_id: str, descriptors: dict[str, Descriptor]) -> None:
+        fields = {part: astuple(descriptor) for part, descriptor in descriptors.items()}
+        self.home.store.remember(["descriptors", engine_id], fields)
 
-    def _saved_descriptors(self, image_id: str, image: Image) -> dict[str, Descriptor]:
-        documents: dict[str, bytes] = {}
-        for member, stream in tarstream.read_files(self.engine.save(image_id)):
-            if member.size < LARGEST_JSON and stream.peek(1).startswith(b"{"):
-                documents[f"sha256:{member.name.rpartition('/')[2]}"] = stream.read()
+    def _descriptors_from_save(self, engine_id: str, image: Image) -> dict[str, Descriptor]:
+        documents = self._saved_json_files(engine_id)
+        # The archive may have manifests for other platforms too.
         for text in documents.values():
             manifest = json.loads(text)
-            if "layers" in manifest:
-                described = Image.of_config(documents.get(manifest["config"]["digest"], b""))
-                if described and described.id == image.id:
-                    return descriptors_in(manifest, image)
+            if "layers" not in manifest:
+                continue
+            config = documents.get(manifest["config"]["digest"], b"")
+            if is_config_of(config, image):
+                return descriptors_in(manifest, image)
         return {}
+
+    def _saved_json_files(self, engine_id: str) -> dict[str, bytes]:
+        """The JSON files of `docker save`, by digest. The layers stream past, and are not kept."""
+        documents = {}
+        for member, stream in tarstream.read_files(self.engine.save(engine_id)):
+            if member.size < LARGEST_JSON and stream.peek(1).startswith(b"{"):
+                sha256 = member.name.rpartition("/")[2]
+                documents[f"sha256:{sha256}"] = stream.read()
+        return documents

@@ -9,40 +9,46 @@ from envbuild.model.image import Image
 from envbuild.places.blobs import DOCKER_MANIFEST, Blob, Descriptor, decompressed, manifest_of
 from envbuild.places.engine import EnginePlace
 
+# The file `version` marks a folder as an image in Podman's "dir" format.
 _VERSION = "Directory Transport Version: 1.1\n"
 
 
 class PodmanPlace(EnginePlace[PodmanEngine]):
-    def _send(self, image: Image, held: Mapping[str, Descriptor], blobs: Mapping[str, Blob]) -> str:
-        """As a folder, since Podman would first copy an archive, and then unpack it into one."""
-        with self.images.spool.store.scratch() as folder:
-            descriptors = {**held, **{part: self._put(image, part, blob, folder) for part, blob in blobs.items()}}
-            (folder / "manifest.json").write_bytes(_manifest(image, descriptors))
+    def _send(self, image: Image, present: Mapping[str, Descriptor], blobs: Mapping[str, Blob]) -> str:
+        """Sends the image as a folder. Given an archive, Podman would copy it and then unpack it into a folder."""
+        with self.images.home.store.scratch() as folder:
+            descriptors = dict(present)
+            for part, blob in blobs.items():
+                descriptors[part] = self._add_to_folder(image, part, blob, folder)
+            (folder / "manifest.json").write_bytes(_docker_manifest(image, descriptors))
             (folder / "version").write_text(_VERSION, encoding="utf-8")
             return self.images.engine.load(folder)
 
-    def _put(self, image: Image, part: str, blob: Blob, folder: Path) -> Descriptor:
-        """Podman checks a file against its name, and not against the layer that the configuration lists."""
-        spool, descriptor = self.images.spool, blob.descriptor
-        if descriptor == spool.descriptor(part) and descriptor.compression != "zstd":
-            # The store has checked which part this file holds.
-            (folder / descriptor.sha256).symlink_to(spool.store.path(descriptor.sha256).absolute())
+    def _add_to_folder(self, image: Image, part: str, blob: Blob, folder: Path) -> Descriptor:
+        """Podman checks a file's hash only against the file's name, and not against the layers in the configuration."""
+        home = self.images.home
+        descriptor = blob.descriptor
+        if descriptor == home.descriptor(part) and descriptor.compression != "zstd":
+            # The store has already checked that this file holds this part.
+            (folder / descriptor.sha256).symlink_to(home.store.path(descriptor.sha256).absolute())
             return descriptor
-        # Any other layer is unpacked, and goes by its own digest.
-        path = folder / (descriptor.sha256 if part == image.id else part)
+
+        # Any other layer is decompressed and named by the digest that it should have, so that Podman checks that.
+        name = descriptor.sha256 if part == image.id else part
+        path = folder / name
         with path.open("wb") as stream:
             stream.writelines(decompressed(blob.open(), descriptor.compression))
-        return Descriptor(path.name, path.stat().st_size, "none")
+        return Descriptor(name, path.stat().st_size, "none")
 
-    def _save(self, holder: str, image: Image, *, may_skip: bool) -> None:
-        # From an image in OCI's format, `podman save` drops HEALTHCHECK, SHELL and ONBUILD.
-        self.images.spool.add_config(image, self.images.engine.config(holder))
-        if self.images.spool.damage(image.layers):
-            super()._save(holder, image, may_skip=may_skip)
+    def _save(self, engine_id: str, image: Image, *, skip_known_sizes: bool) -> None:
+        # The configuration is read separately: `podman save` drops HEALTHCHECK, SHELL and ONBUILD from an OCI image.
+        self.images.home.add_config(image, self.images.engine.config(engine_id))
+        if self.images.home.damage(image.layers):
+            super()._save(engine_id, image, skip_known_sizes=skip_known_sizes)
 
 
-def _manifest(image: Image, descriptors: Mapping[str, Descriptor]) -> bytes:
-    """In Docker's format, since in OCI's a build would ignore SHELL and ONBUILD."""
-    # That format has one type of layer. Podman tells by the first bytes whether it is compressed.
-    listed = {part: replace(descriptor, compression="gzip") for part, descriptor in descriptors.items()}
-    return manifest_of(image, listed, DOCKER_MANIFEST)
+def _docker_manifest(image: Image, descriptors: Mapping[str, Descriptor]) -> bytes:
+    """Docker's format is used because a build on an OCI image would ignore SHELL and ONBUILD."""
+    # That format calls every layer gzip. Podman tells by the first bytes whether a layer really is compressed.
+    as_gzip = {part: replace(descriptor, compression="gzip") for part, descriptor in descriptors.items()}
+    return manifest_of(image, as_gzip, DOCKER_MANIFEST)

@@ -1,4 +1,4 @@
-"""An OCI layout as a tar stream, with the manifest.json that older readers look for."""
+"""Writes an OCI image layout as a tar stream, with the manifest.json that older versions of Docker look for."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -10,12 +10,13 @@ from envbuild.model.names import ImageName
 from envbuild.places.blobs import OCI_MANIFEST, Blob, Descriptor, manifest_of
 
 BLOBS = "blobs/sha256/"
+# The files that follow the blobs, in their order.
 LISTINGS = ("oci-layout", "index.json", "manifest.json")
 
 
 @dataclass
 class Layout:
-    # By the hash of the blob's own bytes.
+    # The key is the SHA-256 of the blob as it is stored.
     blobs: dict[str, Blob] = field(default_factory=dict)
     _oci_entries: list[dict[str, object]] = field(default_factory=list)
     _docker_entries: list[dict[str, object]] = field(default_factory=list)
@@ -24,7 +25,7 @@ class Layout:
         self.blobs[blob.descriptor.sha256] = blob
 
     def list_image(self, image: Image, descriptors: Mapping[str, Descriptor], name: str | None = None) -> None:
-        """Its blobs need not have been added: an engine never opens those of layers that it has."""
+        """Adds the image to the index. A blob may be left out: an engine never opens a layer that it already has."""
         manifest = Blob.of(manifest_of(image, descriptors))
         self.add(manifest)
         entry = manifest.descriptor.as_json(OCI_MANIFEST)
@@ -45,5 +46,5 @@ class Layout:
             yield from tarstream.member(BLOBS + sha256, blob.descriptor.size, blob.open())
         version = {"imageLayoutVersion": "1.0.0"}
         index = {"schemaVersion": 2, "manifests": self._oci_entries}
-        texts = (json.dumps(listing).encode() for listing in (version, index, self._docker_entries))
+        texts = [json.dumps(listing).encode() for listing in (version, index, self._docker_entries)]
         yield from tarstream.archive(dict(zip(LISTINGS, texts, strict=True)))

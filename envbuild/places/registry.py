@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from envbuild.model.image import Image
 from envbuild.places.blobs import DOCKER_MANIFEST, OCI_MANIFEST, Blob, Descriptor, descriptors_in, manifest_of
@@ -9,93 +10,122 @@ from envbuild.places.repository import RemoteImage, Repository
 from envbuild.places.store import StorePlace
 from envbuild.tasks import in_parallel
 
-# A repository of the same registry, and a tag or digest in it.
+# An image that may share layers with the one being pushed: a repository of the same registry, and a tag or a digest.
 Relative = tuple[Repository, str]
 
 _UPLOADS_AT_ONCE = 4
+
+
+class _Location(NamedTuple):
+    """Where in the registry a part is."""
+
+    repository: Repository
+    descriptor: Descriptor
 
 
 @dataclass
 class RegistryPlace:
     repository: Repository
     tag: str
-    spool: StorePlace
+    # Layers that are not gzip are compressed again in the home's store.
+    home: StorePlace
     # A registry knows a layer only by its compressed digest. These images may show it for layers that others pushed.
     relatives: Callable[[], Iterable[Relative]] = tuple
-    # What `missing` has seen: the parts under the tag, and where each part is.
-    _listed: dict[str, Descriptor] = field(default_factory=dict)
-    _found: dict[str, tuple[Repository, Descriptor]] = field(default_factory=dict)
+    # `missing` fills these two, for `read` and `write`: what the tag's manifest lists, and where each part is.
+    _under_tag: dict[str, Descriptor] = field(default_factory=dict)
+    _locations: dict[str, _Location] = field(default_factory=dict)
 
     def missing(self, image: Image) -> set[str]:
-        self._found, self._listed = {}, self._under_the_tag(image)
-        for part, descriptor in self._listed.items():
-            self._consider(part, self.repository, descriptor)
+        self._under_tag = self._descriptors_under_tag(image)
+        self._locations = {}
+        for part, descriptor in self._under_tag.items():
+            self._look_for(part, self.repository, descriptor)
+        # An earlier push of another image may have sent the home's own file for a layer.
         for layer in image.layers:
-            if (stored := self.spool.descriptor(layer)) and stored.compression == "gzip":
-                self._consider(layer, self.repository, stored)
-        if not self._found.keys() >= set(image.layers):
-            self._ask_relatives(image)
-        return set(image.parts) - self._found.keys()
+            stored = self.home.descriptor(layer)
+            if stored and stored.compression == "gzip":
+                self._look_for(layer, self.repository, stored)
+        if not self._has_found_every_layer(image):
+            self._look_in_relatives(image)
+        return set(image.parts) - self._locations.keys()
 
-    def _under_the_tag(self, image: Image) -> dict[str, Descriptor]:
-        """Empty unless it names this image."""
+    def _descriptors_under_tag(self, image: Image) -> dict[str, Descriptor]:
+        """Empty if the tag does not exist, or names another image."""
         remote = self.repository.for_platform(self.tag, image.platform)
-        described = remote and self.repository.content(remote)
-        if remote and described and described.id == image.id:
-            return descriptors_in(remote.data, image)
-        return {}
+        if not remote:
+            return {}
+        tagged = self.repository.content(remote)
+        if not tagged or tagged.id != image.id:
+            return {}
+        return descriptors_in(remote.data, image)
 
-    def _consider(self, part: str, repository: Repository, descriptor: Descriptor) -> None:
-        if part not in self._found and repository.has_blob(descriptor.digest):
-            self._found[part] = (repository, descriptor)
+    def _look_for(self, part: str, repository: Repository, descriptor: Descriptor) -> None:
+        if part not in self._locations and repository.has_blob(descriptor.digest):
+            self._locations[part] = _Location(repository, descriptor)
 
-    def _ask_relatives(self, image: Image) -> None:
+    def _has_found_every_layer(self, image: Image) -> bool:
+        return all(layer in self._locations for layer in image.layers)
+
+    def _look_in_relatives(self, image: Image) -> None:
         for repository, reference in self.relatives():
             for layer, descriptor in repository.layers_of(reference, image.platform).items():
                 if layer in image.layers and descriptor.compression == "gzip":
-                    self._consider(layer, self.repository, descriptor)
-                    self._consider(layer, repository, descriptor)
-            if self._found.keys() >= set(image.layers):
+                    # This repository comes first, because a blob in the other one has to be mounted.
+                    self._look_for(layer, self.repository, descriptor)
+                    self._look_for(layer, repository, descriptor)
+            if self._has_found_every_layer(image):
                 return
 
     def read(self, image: Image, parts: Collection[str]) -> dict[str, Blob]:
-        found = {part: self._found[part] for part in parts}
-        return {part: repository.blob(descriptor) for part, (repository, descriptor) in found.items()}
+        blobs = {}
+        for part in parts:
+            repository, descriptor = self._locations[part]
+            blobs[part] = repository.blob(descriptor)
+        return blobs
 
     def write(self, image: Image, blobs: Mapping[str, Blob]) -> None:
-        descriptors = in_parallel(lambda part: self._send(image, part, blobs), image.parts, _UPLOADS_AT_ONCE)
-        sent = dict(zip(image.parts, descriptors, strict=True))
-        if sent != self._listed:
-            manifest = registry_manifest(image, sent)
-            self.repository.put_permanent(self.tag, manifest)
-            self.spool.store.remember(self._memo, [manifest.raw.decode(), manifest.media_type])
+        uploaded = in_parallel(lambda part: self._upload(image, part, blobs), image.parts, _UPLOADS_AT_ONCE)
+        descriptors = dict(zip(image.parts, uploaded, strict=True))
+        if descriptors == self._under_tag:
+            self._move_tag_off_index(image)
             return
-        top, own = self.repository.get(self.tag), self.repository.for_platform(self.tag, image.platform)
-        if own and own != top:
-            # A registry's clean-up deletes the children of a tagged index, so the tag goes on the child.
-            self.repository.put(self.tag, own)
+        manifest = registry_manifest(image, descriptors)
+        self.repository.put_permanent(self.tag, manifest)
+        self.home.store.remember(self._memo_key, [manifest.raw.decode(), manifest.media_type])
 
-    @property
-    def _memo(self) -> list[str]:
-        return ["sent", str(self.repository.name), self.tag]
-
-    def as_sent(self) -> RemoteImage | None:
-        """For an image that a policy keeps from being read back. None unless this home has sent it."""
-        known = self.spool.store.recall(self._memo)
-        return RemoteImage(known[0].encode(), known[1]) if known else None
-
-    def _send(self, image: Image, part: str, blobs: Mapping[str, Blob]) -> Descriptor:
-        if part in self._found:
-            holder, descriptor = self._found[part]
-            self.repository.upload(holder.blob(descriptor), mount_from=holder)
+    def _upload(self, image: Image, part: str, blobs: Mapping[str, Blob]) -> Descriptor:
+        if part in self._locations:
+            repository, descriptor = self._locations[part]
+            self.repository.upload(repository.blob(descriptor), mount_from=repository)
             return descriptor
-        blob = blobs[part] if part == image.id else self.spool.gzipped(part, blobs[part])
+        blob = blobs[part]
+        if part != image.id:
+            blob = self.home.gzipped(part, blob)
         self.repository.upload(blob)
         return blob.descriptor
 
+    def _move_tag_off_index(self, image: Image) -> None:
+        """A registry's clean-up deletes the untagged manifests of an index, so the tag goes on the image's own."""
+        tagged = self.repository.get(self.tag)
+        of_platform = self.repository.for_platform(self.tag, image.platform)
+        if of_platform and of_platform != tagged:
+            self.repository.put(self.tag, of_platform)
+
+    @property
+    def _memo_key(self) -> list[str]:
+        return ["sent", str(self.repository.name), self.tag]
+
+    def as_sent(self) -> RemoteImage | None:
+        """The manifest that this home pushed to the tag, if any. A policy may forbid reading it from the registry."""
+        memo = self.home.store.recall(self._memo_key)
+        if not memo:
+            return None
+        text, media_type = memo
+        return RemoteImage(text.encode(), media_type)
+
 
 def registry_manifest(image: Image, descriptors: Mapping[str, Descriptor]) -> RemoteImage:
-    """Docker's own form, which every registry takes, unless a layer that was already there needs OCI's."""
+    """Every registry accepts Docker's format. OCI's is used only if a layer in the registry is not gzip."""
     is_all_gzip = all(descriptors[layer].compression == "gzip" for layer in image.layers)
     media_type = DOCKER_MANIFEST if is_all_gzip else OCI_MANIFEST
     return RemoteImage(manifest_of(image, descriptors, media_type), media_type)

@@ -1,6 +1,5 @@
-"""Requests to one repository of a registry, made as Docker makes them."""
+"""Sends HTTP requests to one repository of a registry as Docker does, with its logins and with retries."""
 
-import math
 import threading
 import time
 import warnings
@@ -27,10 +26,12 @@ from envbuild.version import __version__
 Result = TypeVar("Result")
 Body = bytes | Iterable[bytes] | None
 
+# All times are in seconds. These are the pauses before the second try of a request, the third, and so on.
 PAUSES = (0.25, 0.5, 1.0, 2.0, 4.0)
-# No pause ends later than this after a request's first failure, whatever the registry asks for.
-_PATIENCE = 60
-_TIMEOUT, _BRIEF_TIMEOUT = 15, 3
+# Retrying ends this long after a request's first failure, whatever pause the registry asks for.
+_RETRY_SECONDS = 60
+_TIMEOUT = 15
+_BRIEF_TIMEOUT = 3
 # Before it answers an upload, a registry may hash and move a layer of many gigabytes.
 _SLOWEST_BYTES_PER_SECOND = 5 << 20
 _CONNECTIONS = 32
@@ -56,9 +57,12 @@ class _TrustingAdapter(HTTPAdapter):
 
 class RegistryHttp:
     def __init__(self, registry: str, path: str, progress: Progress) -> None:
-        self.registry, self._path, self._progress = registry, path, progress
-        # Set before the first request of a push: Quay refuses a pull-only token for a repository that is yet to be.
+        self.registry = registry
+        self._path = path
+        self._progress = progress
+        # Set this before a push's first request. Quay refuses a pull-only token if the repository does not exist yet.
         self.will_write = False
+        # Whether each request gets only one try, with a short timeout.
         self.is_brief = False
         self._who = f"The registry {registry}"
         self._host = "registry-1.docker.io" if registry == "docker.io" else registry
@@ -67,7 +71,9 @@ class RegistryHttp:
         is_insecure = registry_trust.is_listed_as_insecure(registry)
         if is_insecure:
             warnings.filterwarnings("ignore", "Unverified HTTPS request")
-        self._scheme = None if is_insecure or registry_trust.is_loopback(registry) else "https"
+        may_use_http = is_insecure or registry_trust.is_loopback(registry)
+        # None means that the first request finds out.
+        self._scheme = None if may_use_http else "https"
         self._choosing_scheme = threading.Lock()
 
         self._session = ProxySession()
@@ -85,7 +91,7 @@ class RegistryHttp:
         return _BRIEF_TIMEOUT if self.is_brief else _TIMEOUT
 
     def retrying(self, attempt: Callable[[], Result]) -> Result:
-        """For work that is safe to repeat."""
+        """Calls `attempt` again after each transient failure. It must be safe to repeat."""
         if self.is_brief:
             return attempt()
         backoff = _Backoff(self._progress)
@@ -96,12 +102,14 @@ class RegistryHttp:
                 backoff.wait_or_raise(error)
 
     def read(self, method: str, path: str, headers: dict[str, str] | None = None) -> requests.Response | None:
-        """None for what is not there."""
+        """Sends a GET or HEAD request, with retries. Returns None for a 404."""
         return self.retrying(partial(self._read_once, method, path, headers or {}))
 
     def read_json(
         self, path: str, required_key: str, headers: dict[str, str] | None = None
     ) -> requests.Response | None:
+        """Like `read`. It also tries again if the body is not a JSON object with `required_key`."""
+
         def attempt() -> requests.Response | None:
             response = self._read_once("GET", path, headers or {})
             if response:
@@ -120,9 +128,9 @@ class RegistryHttp:
         return response
 
     def write_once(
-        self, method: str, path: str, content_type: str | None = None, data: Body = None, size: int = 0
+        self, method: str, path: str, *, content_type: str | None = None, data: Body = None, size: int = 0
     ) -> requests.Response:
-        """The caller knows how much has to be done again after a failure."""
+        """Sends a write with no retry, because only the caller knows which earlier steps must be repeated too."""
         self.will_write = True
         headers = {"Content-Type": content_type} if content_type else {}
         timeout = self._timeout + size / _SLOWEST_BYTES_PER_SECOND
@@ -131,13 +139,15 @@ class RegistryHttp:
         return response
 
     def download(self, path: str, size: int) -> Iterator[bytes]:
-        """A download that breaks off goes on from where it was."""
-        received, backoff = 0, _Backoff(self._progress)
+        """Streams a blob. After a broken connection, the download resumes where it stopped."""
+        received = 0
+        backoff = _Backoff(self._progress)
         while received < size:
             try:
                 for chunk in self._download_from(path, received):
                     tasks.stop_if_interrupted()
                     received += len(chunk)
+                    # The download makes progress, so the next failure gets all of its retries.
                     backoff = _Backoff(self._progress)
                     yield chunk
                 if received != size:
@@ -151,7 +161,10 @@ class RegistryHttp:
         if start:
             headers["Range"] = f"bytes={start}-"
         response = self._read_once("GET", path, headers, stream=True)
-        if not response or (start and response.status_code != HTTPStatus.PARTIAL_CONTENT):
+        # `download` reports the missing bytes if the blob is gone, or if the registry cannot resume.
+        if not response:
+            return
+        if start and response.status_code != HTTPStatus.PARTIAL_CONTENT:
             return
         try:
             with response:
@@ -160,15 +173,16 @@ class RegistryHttp:
             raise registry_errors.unreachable(error, self.registry, self._timeout) from None
 
     def _exchange(self, method: str, path: str, headers: dict[str, str], **options: Any) -> requests.Response:
-        # An upload is long by nature, and its caller shows it.
-        is_short = isinstance(options.get("data"), bytes | None)
+        # A slow answer is announced, except for the upload of a blob: that is always slow, and its caller shows it.
+        is_blob_upload = not isinstance(options.get("data"), bytes | None)
+        waiting = nullcontext() if is_blob_upload else self._progress.waiting(f"the registry {self.registry}")
         try:
-            with self._progress.waiting(f"the registry {self.registry}") if is_short else nullcontext():
-                return self._authorized(method, path, headers, options)
+            with waiting:
+                return self._send_with_login(method, path, headers, options)
         except requests.RequestException as error:
             raise registry_errors.unreachable(error, self.registry, options["timeout"]) from None
 
-    def _authorized(
+    def _send_with_login(
         self, method: str, path: str, headers: dict[str, str], options: dict[str, Any]
     ) -> requests.Response:
         url = urljoin(f"{self._chosen_scheme()}://{self._host}/v2/{self._path}/", path)
@@ -180,7 +194,7 @@ class RegistryHttp:
         return response
 
     def _chosen_scheme(self) -> str:
-        """A registry that may do without TLS is tried with it first."""
+        """HTTPS is tried first, even with a registry that is allowed to use plain HTTP."""
         with self._choosing_scheme:
             if not self._scheme:
                 self._scheme = "https" if self._speaks_tls() else "http"
@@ -201,12 +215,14 @@ class RegistryHttp:
         return True
 
     def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        # An upload may go to another host, which must not see the login.
         if self._authorization and urlsplit(request.url).netloc == self._host:
             request.headers["Authorization"] = self._authorization
         return request
 
     def _log_in(self, challenge: str) -> None:
-        scope = f"repository:{self._path}:{'pull,push' if self.will_write else 'pull'}"
+        actions = "pull,push" if self.will_write else "pull"
+        scope = f"repository:{self._path}:{actions}"
         self._authorization = registry_login.authorization(self.registry, challenge, scope, self._ask_token_service)
 
     def _ask_token_service(self, method: str, url: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -225,15 +241,24 @@ class _Backoff:
         self._deadline: float | None = None
 
     def wait_or_raise(self, error: Transient) -> None:
-        self._deadline = self._deadline or time.monotonic() + _PATIENCE
-        pause = max(self._pauses[0], error.wait) if self._pauses else math.inf
+        """Sleeps until the next try, or raises the error if no try is left."""
         if error.is_given_up:
             raise error
-        if time.monotonic() + pause > self._deadline:
+        pause = self._next_pause(error)
+        if pause is None:
             error.is_given_up = True
             if error.wait:
                 error.message += f" It asks for a wait of {error.wait:.0f} s."
             raise error
-        self._pauses.pop(0)
         self._progress.say(f"{error.message} Waiting {pause:.2g} s to try again.")
         tasks.pause(pause)
+
+    def _next_pause(self, error: Transient) -> float | None:
+        if self._deadline is None:
+            self._deadline = time.monotonic() + _RETRY_SECONDS
+        if not self._pauses:
+            return None
+        pause = max(self._pauses.pop(0), error.wait)
+        if time.monotonic() + pause > self._deadline:
+            return None
+        return pause

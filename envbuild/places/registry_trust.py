@@ -1,4 +1,4 @@
-"""Which certificates of a registry Docker would trust, and which registries it would reach with none."""
+"""Trusts a registry's TLS certificate as Docker would, and finds the registries that are allowed to be insecure."""
 
 import ipaddress
 import json
@@ -18,14 +18,14 @@ from envbuild.resources import ca_bundle
 
 
 def _docker_folders() -> list[Path]:
-    """The daemon's, rootless Docker's, and Docker Desktop's."""
+    """The configuration folders of the Docker daemon, of rootless Docker, and of Docker Desktop."""
     config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     return [Path("/etc/docker"), config_home / "docker", config_folder(os.environ)]
 
 
 @cache
 def tls_context(registry: str, *, verify: bool) -> ssl.SSLContext:
-    # Not the default context: from Python 3.13 that refuses a CA with no key usage, which Harbor's guide makes.
+    # From Python 3.13, the default context refuses a CA that has no key usage. Harbor's guide makes such a CA.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     context.check_hostname = verify
@@ -33,11 +33,11 @@ def tls_context(registry: str, *, verify: bool) -> ssl.SSLContext:
     context.load_verify_locations(ca_bundle() or requests.utils.DEFAULT_CA_BUNDLE_PATH)
     for folder in _docker_folders():
         for path in sorted((folder / "certs.d" / registry).glob("*")):
-            _load(context, path)
+            _load_certificate(context, path)
     return context
 
 
-def _load(context: ssl.SSLContext, path: Path) -> None:
+def _load_certificate(context: ssl.SSLContext, path: Path) -> None:
     try:
         if path.suffix == ".crt":
             context.load_verify_locations(path)
@@ -48,8 +48,13 @@ def _load(context: ssl.SSLContext, path: Path) -> None:
         raise BadInput("bad-certificate", f"Cannot use {path}: {error}.", hint) from None
 
 
+def _hostname(registry: str) -> str:
+    """The registry's name without its port."""
+    return urlsplit(f"//{registry}").hostname or ""
+
+
 def is_loopback(registry: str) -> bool:
-    host = urlsplit(f"//{registry}").hostname or ""
+    host = _hostname(registry)
     with suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
     return host == "localhost"
@@ -58,9 +63,10 @@ def is_loopback(registry: str) -> bool:
 def is_listed_as_insecure(registry: str) -> bool:
     listed = os.environ.get("ENVBUILD_INSECURE_REGISTRIES", "").replace(",", " ").split()
     for folder in _docker_folders():
-        # Most machines have no daemon.json, and it is not always ours to read.
+        # Most machines have no daemon.json, and a user may have no right to read it.
         with suppress(OSError, ValueError):
-            listed += json.loads((folder / "daemon.json").read_bytes()).get("insecure-registries") or []
+            settings = json.loads((folder / "daemon.json").read_bytes())
+            listed += settings.get("insecure-registries") or []
     return any(_matches(entry, registry) for entry in listed)
 
 
@@ -70,6 +76,6 @@ def _matches(entry: str, registry: str) -> bool:
     if "/" not in name:
         return name == registry
     with suppress(OSError, ValueError):
-        address = socket.gethostbyname(urlsplit(f"//{registry}").hostname or "")
+        address = socket.gethostbyname(_hostname(registry))
         return ipaddress.ip_address(address) in ipaddress.ip_network(name, strict=False)
     return False

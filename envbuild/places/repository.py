@@ -30,7 +30,7 @@ def _digest(data: bytes) -> str:
 
 @dataclass(frozen=True)
 class RemoteImage:
-    """A registry's manifest, byte for byte."""
+    """An image's manifest or index, byte for byte as the registry holds it."""
 
     raw: bytes
     media_type: str
@@ -49,6 +49,8 @@ class RemoteImage:
 
 
 class Repository:
+    """A client for one command. It caches the tag list and what it learns about blobs, and threads may share it."""
+
     def __init__(self, name: ImageName, progress: Progress) -> None:
         if not name.registry:
             hint = f"Begin it with the registry's host: registry.example.com/{name.path}."
@@ -58,7 +60,7 @@ class Repository:
         # A push of many cells asks about each blob once.
         self._has_blob: dict[str, bool] = {}
         self._small_blobs: dict[str, bytes] = {}
-        self._listed: frozenset[str] | None = None
+        self._tags: frozenset[str] | None = None
         self._locks = Locks()
         self._once = Once()
 
@@ -72,87 +74,101 @@ class Repository:
         return self
 
     def be_brief(self) -> None:
-        """For a command that can do without the answer: one short try of each request."""
+        """Gives each later request one try and a short timeout, for a command that can do without the answer."""
         self._http.is_brief = True
 
     def tags(self, *, again: bool = False) -> frozenset[str]:
-        """A command lists them once. Quay's list is up to two minutes old, so a tag that is not in it may exist."""
+        """The tag list, which is fetched only once unless `again` is set.
+
+        Quay's list is up to two minutes old, so a tag that is not in the list may still exist.
+        """
         with self._locks.of("tags"):
-            if self._listed is None or again:
-                self._listed = frozenset(self._list_tags())
-            return self._listed
+            if self._tags is None or again:
+                self._tags = frozenset(self._list_tags())
+            return self._tags
 
     def _list_tags(self) -> Iterator[str]:
-        # A repository that is yet to be has no list.
         response = self._http.read_json("tags/list", "tags")
-        while response:
+        if not response:
+            # The repository does not exist yet.
+            return
+        while True:
             yield from response.json()["tags"] or []
-            page = response.links.get("next", {}).get("url")
-            response = self._http.read_json(page, "tags") if page else None
-            if page and not response:
-                raise Unavailable("registry-error", f"The tag list of {self.name} breaks off.", "Try again.")
+            next_page = response.links.get("next", {}).get("url")
+            if not next_page:
+                return
+            response = self._http.read_json(next_page, "tags")
+            if not response:
+                message = f"A page of the tag list of {self.name} is missing."
+                raise Unavailable("registry-error", message, "Try again.")
 
     def get(self, reference: str) -> RemoteImage | None:
+        """The manifest or index under a tag or a digest, or None if there is none."""
         response = self._http.read_json(f"manifests/{reference}", "schemaVersion", {"Accept": _ACCEPT})
-        return RemoteImage(response.content, response.headers["Content-Type"]) if response else None
+        if not response:
+            return None
+        return RemoteImage(response.content, response.headers["Content-Type"])
 
     def has_tag(self, tag: str) -> bool:
         try:
             return self.get(tag) is not None
         except Blocked:
-            # Harbor's list is always up to date.
+            # Only Harbor blocks a tag, and its tag list is always up to date.
             return tag in self.tags() or tag in self.tags(again=True)
 
     def for_platform(self, reference: str, platform: str | None) -> RemoteImage | None:
-        """Follows an index to the platform's own manifest; None if that is gone."""
+        """Like `get`, but follows an index to the platform's manifest. With no platform, any Linux image will do."""
         image = self.get(reference)
         if not image or "manifests" not in image.data:
             return image
-        for child in image.data["manifests"]:
-            runs_on = "{os}/{architecture}".format(**child.get("platform", {"os": "", "architecture": ""}))
-            if runs_on == platform or (platform is None and runs_on.startswith("linux/")):
-                return self.get(child["digest"])
+        for entry in image.data["manifests"]:
+            if _is_for_platform(entry, platform):
+                return self.get(entry["digest"])
         return None
 
     def put(self, tag: str, image: RemoteImage, before_each_try: Callable[[], None] = lambda: None) -> None:
+        """Points the tag at the image. `before_each_try` may raise an error to stop the write."""
+
         def attempt() -> None:
             before_each_try()
-            self._http.write_once("PUT", f"manifests/{tag}", image.media_type, image.raw)
+            self._http.write_once("PUT", f"manifests/{tag}", content_type=image.media_type, data=image.raw)
 
         self._http.retrying(attempt)
 
     def put_permanent(self, tag: str, image: RemoteImage) -> None:
-        """For a tag that may be immutable, and that a try whose answer was lost may have written already."""
+        """Writes a tag that never moves, and that the registry may have made immutable."""
         try:
             self.put(tag, image)
         except Blocked:
+            # An earlier try may have written the tag, although its response was lost.
             if not self.has_tag(tag):
                 raise
 
     def delete(self, digest: str) -> None:
-        """With every tag that names it. Many registries refuse this, or allow it to few."""
+        """Deletes a manifest with all of its tags. Many registries refuse this, or allow it only to a few users."""
         self._http.write_once("DELETE", f"manifests/{digest}")
 
     def content(self, image: RemoteImage) -> Image | None:
+        """The image that the manifest's configuration describes, or None if that cannot be read."""
         return Image.of_config(self.small_blob(image.config_digest))
 
     def image_at(self, reference: str) -> Image | None:
-        """What a tag or a digest names, where the platform is not known."""
+        """The image under a tag or a digest, for a caller that does not know the platform."""
         remote = self.for_platform(reference, None)
         return self.content(remote) if remote else None
 
     def layers_of(self, reference: str, platform: str) -> dict[str, Descriptor]:
-        """By uncompressed digest. It is only a hint, so an image that cannot be read has none."""
+        """The descriptor of each part of an image. This only saves uploads, so an unreadable image gives none."""
+        return self._once.do((reference, platform), lambda: self._read_layers(reference, platform))
 
-        def look() -> dict[str, Descriptor]:
-            with suppress(Unavailable, KeyError):
-                remote = self.for_platform(reference, platform)
-                image = remote and self.content(remote)
-                if remote and image:
-                    return descriptors_in(remote.data, image)
-            return {}
-
-        return self._once.do((reference, platform), look)
+    def _read_layers(self, reference: str, platform: str) -> dict[str, Descriptor]:
+        with suppress(Unavailable, KeyError):
+            remote = self.for_platform(reference, platform)
+            if not remote:
+                return {}
+            if image := self.content(remote):
+                return descriptors_in(remote.data, image)
+        return {}
 
     def has_blob(self, digest: str) -> bool:
         with self._locks.of(("ask", digest)):
@@ -161,37 +177,44 @@ class Repository:
             return self._has_blob[digest]
 
     def missing_blobs(self, image: RemoteImage) -> list[str]:
-        blobs = dict.fromkeys(blob["digest"] for blob in (image.data["config"], *image.data["layers"]))
-        return [digest for digest in blobs if not self.has_blob(digest)]
+        """The digests that the manifest lists and the repository lacks."""
+        digests = [image.config_digest] + [layer["digest"] for layer in image.data["layers"]]
+        return [digest for digest in dict.fromkeys(digests) if not self.has_blob(digest)]
 
     def blob(self, descriptor: Descriptor) -> Blob:
         return Blob(descriptor, lambda: self._http.download(f"blobs/{descriptor.digest}", descriptor.size))
 
     def upload(self, blob: Blob, mount_from: "Repository | None" = None) -> None:
-        """Unless it is here already. A registry links a blob from another of its repositories, with no transfer."""
+        """Uploads a blob that is not here yet. If `mount_from` has the blob, the registry may link it instead."""
         digest = blob.descriptor.digest
         with self._locks.of(("send", digest)):
             if self.has_blob(digest):
                 return
-            if not (mount_from and self._mount(digest, mount_from)):
+            is_mounted = mount_from is not None and self._mount(digest, mount_from)
+            if not is_mounted:
                 self._http.retrying(lambda: self._send(blob))
             self._has_blob[digest] = True
 
     def _mount(self, digest: str, source: "Repository") -> bool:
         path = f"blobs/uploads/?mount={digest}&from={source.name.path}"
-        with suppress(Refused, Unavailable):
-            return self._http.retrying(lambda: self._http.write_once("POST", path)).status_code == HTTPStatus.CREATED
-        return False
+        try:
+            response = self._http.retrying(lambda: self._http.write_once("POST", path))
+        except (Refused, Unavailable):
+            return False
+        return response.status_code == HTTPStatus.CREATED
 
     def _send(self, blob: Blob) -> None:
-        """An upload's address serves once, so another try begins with a new one."""
+        """An upload's URL can be used only once, so each try asks for a new URL."""
         descriptor = blob.descriptor
         location = self._http.write_once("POST", "blobs/uploads/").headers["Location"]
-        target = f"{location}{'&' if '?' in location else '?'}digest={descriptor.digest}"
-        self._http.write_once("PUT", target, "application/octet-stream", _Body(blob), descriptor.size)
+        separator = "&" if "?" in location else "?"
+        url = f"{location}{separator}digest={descriptor.digest}"
+        self._http.write_once(
+            "PUT", url, content_type="application/octet-stream", data=_Body(blob), size=descriptor.size
+        )
 
     def small_blob(self, digest: str) -> bytes:
-        """Empty if it is gone or damaged."""
+        """The whole blob, in memory. The result is empty if the blob is gone or damaged."""
         if digest not in self._small_blobs:
             response = self._http.read("GET", f"blobs/{digest}")
             if not response or _digest(response.content) != digest:
@@ -200,9 +223,22 @@ class Repository:
         return self._small_blobs[digest]
 
 
+def _is_for_platform(index_entry: dict[str, Any], platform: str | None) -> bool:
+    if "platform" not in index_entry:
+        return False
+    system: str = index_entry["platform"]["os"]
+    architecture = index_entry["platform"]["architecture"]
+    if platform is None:
+        return system == "linux"
+    return f"{system}/{architecture}" == platform
+
+
 @dataclass(frozen=True)
 class _Body:
-    """With a length, requests streams it whole and not in chunks; and it can be sent again after a login."""
+    """The body of an upload.
+
+    Unlike a generator, it has a length, so requests avoids chunked encoding. It can also be sent again after a login.
+    """
 
     blob: Blob
 
