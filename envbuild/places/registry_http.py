@@ -2,7 +2,6 @@
 
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from functools import partial
@@ -37,24 +36,6 @@ _SLOWEST_BYTES_PER_SECOND = 5 << 20
 _CONNECTIONS = 32
 
 
-class _TrustingAdapter(HTTPAdapter):
-    def __init__(self, registry: str, *, is_insecure: bool) -> None:
-        self._registry, self._is_insecure = registry, is_insecure
-        super().__init__(pool_maxsize=_CONNECTIONS)
-
-    def _verifies(self, url: str) -> bool:
-        """A token service or a blob store on another host is not the registry that was called insecure."""
-        return not (self._is_insecure and urlsplit(url).netloc == self._registry)
-
-    def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
-        """The context decides, and not the settings of requests."""
-
-    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
-        verify = self._verifies(request.url)
-        host, options = super().build_connection_pool_key_attributes(request, verify, cert)
-        return host, {**options, "ssl_context": registry_trust.tls_context(self._registry, verify=verify)}
-
-
 class RegistryHttp:
     def __init__(self, registry: str, path: str, progress: Progress) -> None:
         self.registry = registry
@@ -69,8 +50,6 @@ class RegistryHttp:
         self._authorization: str | None = None
 
         is_insecure = registry_trust.is_listed_as_insecure(registry)
-        if is_insecure:
-            warnings.filterwarnings("ignore", "Unverified HTTPS request")
         may_use_http = is_insecure or registry_trust.is_loopback(registry)
         # None means that the first request finds out.
         self._scheme = None if may_use_http else "https"
@@ -80,7 +59,8 @@ class RegistryHttp:
         self._session.headers["User-Agent"] = f"envbuild/{__version__}"
         # Harbor sets a cookie, and then wants a CSRF token with every write that carries it.
         self._session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
-        self._session.mount("https://", _TrustingAdapter(registry, is_insecure=is_insecure))
+        tls_adapter = registry_trust.TlsAdapter(registry, is_insecure=is_insecure, connections=_CONNECTIONS)
+        self._session.mount("https://", tls_adapter)
         self._session.mount("http://", HTTPAdapter(pool_maxsize=_CONNECTIONS))
 
     def close(self) -> None:

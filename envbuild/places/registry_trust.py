@@ -6,15 +6,57 @@ import os
 import socket
 import ssl
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import requests.utils
+from requests.adapters import HTTPAdapter
+from urllib3.connection import HTTPSConnection
 
 from envbuild.engine.endpoint import config_folder
 from envbuild.errors import BadInput
 from envbuild.resources import ca_bundle
+from envbuild.tasks import Once
+
+
+class TlsAdapter(HTTPAdapter):
+    """Makes requests use Docker's certificates for one registry. It reads them at its first connection."""
+
+    def __init__(self, registry: str, *, is_insecure: bool, connections: int) -> None:
+        self._registry = registry
+        self._is_insecure = is_insecure
+        self._contexts = Once()
+        super().__init__(pool_maxsize=connections)
+
+    def _must_verify(self, url: str) -> bool:
+        """Only the registry itself can be insecure. A token service or a blob store on another host is verified."""
+        is_registry = urlsplit(url).netloc == self._registry
+        return not (self._is_insecure and is_registry)
+
+    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
+        must_verify = self._must_verify(request.url)
+        host, options = super().build_connection_pool_key_attributes(request, must_verify, cert)
+        # The context is part of the pool's key, so connections are reused only if it is the same object each time.
+        context = self._contexts.do(must_verify, lambda: _tls_context(self._registry, verify=must_verify))
+        return host, {**options, "ssl_context": context}
+
+    def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
+        """requests calls this to put its own TLS settings on `conn`, a pool. Here the context has the settings."""
+        if not self._must_verify(url) and conn.ConnectionCls is HTTPSConnection:
+            conn.ConnectionCls = _InsecureConnection
+
+
+class _InsecureConnection(HTTPSConnection):
+    """A connection to a registry that the user has listed as insecure.
+
+    urllib3 warns at every request on a connection that is not marked as verified. A filter for that warning would
+    also hide it from the rest of the program.
+    """
+
+    def connect(self) -> None:
+        super().connect()
+        self.is_verified = True
 
 
 def _docker_folders() -> list[Path]:
@@ -23,8 +65,7 @@ def _docker_folders() -> list[Path]:
     return [Path("/etc/docker"), config_home / "docker", config_folder(os.environ)]
 
 
-@cache
-def tls_context(registry: str, *, verify: bool) -> ssl.SSLContext:
+def _tls_context(registry: str, *, verify: bool) -> ssl.SSLContext:
     # From Python 3.13, the default context refuses a CA that has no key usage. Harbor's guide makes such a CA.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN

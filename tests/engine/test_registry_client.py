@@ -6,13 +6,14 @@ import signal
 import ssl
 import subprocess
 import threading
+import warnings
 from unittest import mock
 
 import pytest
 
 from envbuild.errors import Unavailable
 from envbuild.model.names import ImageName
-from envbuild.places import registry_http, registry_trust
+from envbuild.places import registry_http
 from envbuild.places.blobs import Blob
 from envbuild.places.repository import Repository
 from envbuild.progress import Progress
@@ -129,7 +130,6 @@ def private_ca(tmp_path, monkeypatch):
         host = server.url.removeprefix("https://")
         with pytest.raises(Unavailable, match="CERTIFICATE"):
             repository(host).get("prod")
-        registry_trust.tls_context.cache_clear()
         yield host
         assert "/v2/train/manifests/prod" in server.requests
 
@@ -157,3 +157,13 @@ def test_an_insecure_registry_may_have_any_certificate(private_ca, tmp_path, mon
         listed = private_ca if way == "name" else "127.0.0.0/8"
         (tmp_path / "config/docker/daemon.json").write_text(json.dumps({"insecure-registries": [listed]}))
     assert repository(private_ca).get("prod") is None
+
+
+def test_an_insecure_registry_causes_no_warning_and_leaves_the_programs_filters_alone(private_ca, monkeypatch):
+    monkeypatch.setenv("ENVBUILD_INSECURE_REGISTRIES", private_ca)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        filters = list(warnings.filters)
+        assert repository(private_ca).get("prod") is None
+        assert warnings.filters == filters
+    assert [warning for warning in caught if "Unverified" in str(warning.message)] == []
