@@ -1,38 +1,41 @@
-"""YAML as text, lists and mappings that remember their lines. No scalar becomes a number, date or boolean."""
+"""Parses YAML into text, lists and mappings that remember their line numbers.
+
+No value becomes a number, a date or a boolean, so `3.10` stays `3.10` and `no` stays `no`.
+"""
 
 import re
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
 
+from envbuild.documents.typing_mistakes import correct_lines, explain_syntax_error, wide_character
 from envbuild.errors import InvalidFile, Problem
 
-MOST_DEPTH = 32
-MOST_NODES = 100_000
-MOST_CHARACTERS = 4 << 20
+# These limits count what aliases expand to, because a small file with nested aliases could fill the memory.
+_MOST_DEPTH = 32
+_MOST_NODES = 100_000
+_MOST_CHARACTERS = 4 << 20
 
+# The C parser is faster, but not every build of PyYAML has it.
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_ASCII_FOR = dict(zip("：，“”‘’［］｛｝【】－、", ":,\"\"''[]{}[]-,", strict=True))
-_WIDE_SPACE = "[\u3000\u00a0\u2000-\u200b]"
-_WIDE_INDENT = re.compile(rf"^[ -]*({_WIDE_SPACE})(?=\s*[^\s#])")
-_WIDE_COLON = re.compile(r"^[ -]*\{?\w[\w-]* *(：)", re.ASCII)
-_WIDE_GAP = re.compile(rf"^[ -]*\w[\w-]*: *({_WIDE_SPACE})", re.ASCII)
 
 
 @dataclass
 class Node:
     line: int
     value: "str | list[Node] | dict[str, Node] | None"
+    # The size and the depth of this node together with all that is in it.
     nodes: int = 1
     characters: int = 0
     depth: int = 0
+    # For a mapping, the line of each key.
     key_lines: dict[str, int] = field(default_factory=dict)
     is_quoted: bool = False
 
     def plain(self) -> Any:
+        """Return the value as ordinary strings, lists and dicts."""
         if isinstance(self.value, list):
             return [item.plain() for item in self.value]
         if isinstance(self.value, dict):
@@ -40,158 +43,124 @@ class Node:
         return self.value
 
 
-def wide_character(text: str) -> tuple[str, str] | None:
-    """Cause and fix, if the text holds punctuation from a Chinese keyboard or a word processor."""
-    for character in text:
-        if character in _ASCII_FOR:
-            name = unicodedata.name(character).lower().replace("fullwidth", "full-width")
-            return f"'{character}' is a {name}", f"Type the ASCII character {_ASCII_FOR[character]} instead"
-    return None
-
-
 def parse_tree(text: str, file: str) -> tuple[Node, list[Problem]]:
-    """The tree, and the problems that did not stop the reading."""
-    builder = _Builder(file)
-    mended = "\n".join(builder.mend(number, line) for number, line in enumerate(text.split("\n"), 1))
+    """Return the tree, and the problems that did not stop the parsing."""
+    corrected, problems = correct_lines(text, file)
+    builder = _TreeBuilder(file, problems, iter(yaml.parse(corrected, Loader=_LOADER)))
     try:
-        root = builder.document(iter(yaml.parse(mended, Loader=_LOADER)))
+        root = builder.document()
     except yaml.YAMLError as error:
-        raise InvalidFile([*builder.problems, _syntax_problem(error, mended, file)]) from None
+        raise InvalidFile([*builder.problems, explain_syntax_error(error, corrected, file)]) from None
     return root, builder.problems
 
 
-def _syntax_problem(error: yaml.YAMLError, text: str, file: str) -> Problem:
-    lines = text.split("\n")
-    marks = [getattr(error, name, None) for name in ("problem_mark", "context_mark")]
-    numbers = [min(mark.line, len(lines) - 1) for mark in marks if mark]
-    if not numbers:
-        control = re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x84\x86-\x9f]", text)
-        return Problem(
-            file, text.count("\n", 0, control.start() if control else 0) + 1, "a control character", "Remove it"
-        )
-    for number in numbers:
-        line = lines[number].partition(" #")[0]
-        if wide := wide_character(line):
-            return Problem(file, number + 1, *wide)
-        if line.startswith("```"):
-            return Problem(file, number + 1, "this is a Markdown fence", "Remove both ``` lines")
-        if re.match(r"[ -]*\t", line):
-            return Problem(file, number + 1, "the line is indented with a tab", "Indent with spaces")
-        if re.search(r"[:,\[-]\s*(\{\{|[>*!]\S|\*)|^[^\[{]*[\[{].*\{\{", line):
-            cause = "YAML cannot read this value without quotes"
-            return Problem(file, number + 1, cause, 'Quote values that hold {{ or begin with >, ! or *: ">=5"')
-    cause = " ".join(filter(None, (getattr(error, "context", None), getattr(error, "problem", None))))
-    unclosed = "flow" in cause or "quoted" in cause
-    return Problem(file, numbers[-1 if unclosed else 0] + 1, cause, "Check the indents, brackets and quotes here")
+class _TreeBuilder:
+    """Builds nodes from the parser's events."""
 
-
-class _Builder:
-    def __init__(self, file: str) -> None:
-        self.file = file
-        self.problems: list[Problem] = []
+    def __init__(self, file: str, problems: list[Problem], events: Iterator[Any]) -> None:
+        self.problems = problems
+        self._file = file
+        self._events = events
         self._anchors: dict[str, Node] = {}
-        self._block_indent: int | None = None
 
-    def mend(self, number: int, line: str) -> str:
-        """Report what YAML would misread in silence, and mend it so that later problems are found too."""
-        indent = len(line) - len(line.lstrip(" "))
-        if self._block_indent is not None and (indent > self._block_indent or not line.strip()):
-            return line
-        block = re.search(r"[:-]\s[|>][+-]?$", " ".join(line.partition(" #")[0].split()))
-        self._block_indent = (len(line) - len(line.lstrip(" -")) if ":" in line else indent) if block else None
-        line = re.sub(r"^( *-)\t+", r"\1 ", line.rstrip())
-        if line.lstrip().startswith("#"):
-            # YAML refuses a tab or a wide space before a comment. The line stays, since it may continue a quoted value.
-            return "".join(character if character.isprintable() else " " for character in line)
-        if found := _WIDE_INDENT.match(line):
-            name = f"U+{ord(found[1]):04X}, a full-width or no-break space"
-            self.problems.append(Problem(self.file, number, f"the indent holds {name}", "Indent with ASCII spaces"))
-            line = re.sub(_WIDE_SPACE, " ", line.replace("\u3000", "  "))
-        if (found := _WIDE_COLON.match(line)) and (wide := wide_character(found[1])):
-            self.problems.append(Problem(self.file, number, *wide))
-            line = line.replace("：", ": ", 1)
-        if found := _WIDE_GAP.match(line):
-            cause = f"U+{ord(found[1]):04X}, a full-width or no-break space, follows the colon"
-            self.problems.append(Problem(self.file, number, cause, "Type an ASCII space instead"))
-            line = line.replace(found[1], " ")
-        return line
-
-    def document(self, events: Iterator[Any]) -> Node:
+    def document(self) -> Node:
         root = Node(1, None)
-        for event in events:
-            if isinstance(event, yaml.NodeEvent):
-                node = self._node(event, events, 0)
-                if root.value is not None and node.value is not None:
-                    raise self._fatal(node.line, "a second YAML document", "Remove the --- line")
-                root = root if node.value is None else node
+        for event in self._events:
+            if not isinstance(event, yaml.NodeEvent):
+                continue
+            node = self._node(event, depth=0)
+            if node.value is None:
+                # An empty document, such as the one after a last `---`, does no harm.
+                continue
+            if root.value is not None:
+                raise self._fatal(node.line, "a second YAML document", "Remove the --- line")
+            root = node
         return root
 
     def _fatal(self, line: int, cause: str, fix: str) -> InvalidFile:
-        return InvalidFile([*self.problems, Problem(self.file, line, cause, fix)])
+        return InvalidFile([*self.problems, Problem(self._file, line, cause, fix)])
 
-    def _node(self, event: Any, events: Iterator[Any], depth: int) -> Node:
+    def _too_deep(self, line: int) -> InvalidFile:
+        return self._fatal(line, f"nesting is deeper than {_MOST_DEPTH} levels", "Flatten it")
+
+    def _node(self, event: Any, depth: int) -> Node:
         line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise self._fatal(
-                    line, f"*{event.anchor} names no finished anchor", "Define it above, or quote the text"
-                )
-            node = self._anchors[event.anchor]
-        elif event.tag and not event.tag.endswith(":str"):
+            return self._alias(event, line, depth)
+        if event.tag and not event.tag.endswith(":str"):
             raise self._fatal(line, f"'{event.tag}' is read as a YAML tag", "Quote a value that begins with !")
-        elif isinstance(event, yaml.ScalarEvent):
-            node = self._scalar(event, line)
-        elif depth < MOST_DEPTH:
-            node = self._collection(event, events, line, depth)
-        else:
-            node = Node(line, None, depth=1)
-        if depth + node.depth > MOST_DEPTH:
-            raise self._fatal(line, f"nesting is deeper than {MOST_DEPTH} levels", "Flatten it")
+        is_scalar = isinstance(event, yaml.ScalarEvent)
+        node = self._scalar(event, line) if is_scalar else self._collection(event, line, depth)
         if event.anchor:
             self._anchors[event.anchor] = node
+        return node
+
+    def _alias(self, event: Any, line: int, depth: int) -> Node:
+        if event.anchor not in self._anchors:
+            raise self._fatal(line, f"*{event.anchor} names no finished anchor", "Define it above, or quote the text")
+        node = self._anchors[event.anchor]
+        if depth + node.depth > _MOST_DEPTH:
+            raise self._too_deep(line)
         return node
 
     def _scalar(self, event: Any, line: int) -> Node:
         text: str = event.value
         if event.style:
             return Node(line, text, characters=len(text), is_quoted=True)
-        if re.fullmatch("[“‘].*[”’]", text) and (wide := wide_character(text[0])):
-            self.problems.append(Problem(self.file, line, *wide))
+        has_curly_quotes = re.fullmatch("[“‘].*[”’]", text)
+        mistake = wide_character(text) if has_curly_quotes else None
+        if mistake:
+            self.problems.append(Problem(self._file, line, *mistake))
             text = text[1:-1]
-        return Node(line, None if text in ("", "~", "null") else text, characters=len(text))
+        value = None if text in ("", "~", "null") else text
+        return Node(line, value, characters=len(text))
 
-    def _collection(self, start: Any, events: Iterator[Any], line: int, depth: int) -> Node:
+    def _collection(self, start: Any, line: int, depth: int) -> Node:
+        if depth >= _MOST_DEPTH:
+            raise self._too_deep(line)
         node = Node(line, None)
         children: list[Node] = []
-        for event in events:
+        for event in self._events:
             if isinstance(event, yaml.CollectionEndEvent):
                 break
-            child = self._node(event, events, depth + 1)
+            child = self._node(event, depth + 1)
             children.append(child)
             node.nodes += child.nodes
             node.characters += child.characters
             node.depth = max(node.depth, child.depth + 1)
-            if node.nodes > MOST_NODES or node.characters > MOST_CHARACTERS:
-                cause = f"with aliases expanded, the file has over {MOST_NODES:,} values or 4 MiB of text"
+            if node.nodes > _MOST_NODES or node.characters > _MOST_CHARACTERS:
+                cause = f"with aliases expanded, the file has over {_MOST_NODES:,} values or 4 MiB of text"
                 raise self._fatal(event.start_mark.line + 1, cause, "Use fewer values and aliases")
-        node.value = children if isinstance(start, yaml.SequenceStartEvent) else self._mapping(node, children)
+        if isinstance(start, yaml.SequenceStartEvent):
+            node.value = children
+        else:
+            node.value, node.key_lines = self._mapping(children)
         return node
 
-    def _mapping(self, node: Node, children: list[Node]) -> dict[str, Node]:
-        own: dict[str, Node] = {}
+    def _mapping(self, children: list[Node]) -> tuple[dict[str, Node], dict[str, int]]:
+        """Return a mapping's entries and the lines of its keys. In `children`, keys and values take turns."""
+        entries: dict[str, Node] = {}
+        key_lines: dict[str, int] = {}
         merged: dict[str, Node] = {}
         for key, value in zip(children[::2], children[1::2], strict=True):
             if not isinstance(key.value, str):
                 raise self._fatal(key.line, "a key here is not text", 'Quote a value that begins with {{: "{{ sdk }}"')
             if key.value == "<<":
-                for other in value.value if isinstance(value.value, list) else [value]:
-                    if not isinstance(other.value, dict):
-                        raise self._fatal(key.line, "<< merges something that is not a mapping", "Merge a mapping")
-                    merged = other.value | merged
-            elif key.value in own:
-                cause = f"duplicate key '{key.value}', first on line {node.key_lines[key.value]}"
-                self.problems.append(Problem(self.file, key.line, cause, "Join the two, or remove one"))
+                for mapping in self._mappings_to_merge(value, key.line):
+                    # In YAML, the first mapping that has a key wins.
+                    merged = mapping | merged
+            elif key.value in entries:
+                cause = f"duplicate key '{key.value}', first on line {key_lines[key.value]}"
+                self.problems.append(Problem(self._file, key.line, cause, "Join the two, or remove one"))
             else:
-                own[key.value] = value
-                node.key_lines[key.value] = key.line
-        return merged | own
+                entries[key.value] = value
+                key_lines[key.value] = key.line
+        return merged | entries, key_lines
+
+    def _mappings_to_merge(self, node: Node, line: int) -> Iterator[dict[str, Node]]:
+        """The value of `<<` is one mapping, or a list of mappings."""
+        items = node.value if isinstance(node.value, list) else [node]
+        for item in items:
+            if not isinstance(item.value, dict):
+                raise self._fatal(line, "<< merges something that is not a mapping", "Merge a mapping")
+            yield item.value

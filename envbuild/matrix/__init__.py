@@ -1,1 +1,1 @@
-"""From a matrix file to cells, verdicts and each cell's complete settings."""
+"""Turns a matrix file into cells, each with its verdict and its complete settings."""

@@ -1,4 +1,6 @@
-"""What a matrix says to its builds from source, as hashes, and whether a wheel was built that way."""
+"""Decides whether a wheel that was built from source must be built again, because its settings have changed."""
+
+from pathlib import Path
 
 from envbuild.errors import Unavailable
 from envbuild.git.checkouts import Checkout
@@ -6,42 +8,63 @@ from envbuild.git.tags import state_at
 from envbuild.matrix.labels import entry_label
 from envbuild.model.cell import Spec
 from envbuild.model.document import digest_of
-from envbuild.model.lock import BuiltFrom, LockedCell, LockedWheel
+from envbuild.model.lock import BuiltFrom, GitTag, LockedCell, LockedWheel
 from envbuild.model.packages import Package
 
-BUILD_KEYS = {"editable", "network", "build_requires", "build_env", "config_settings"}
+# The keys of a package's entry that change how it is built.
+_BUILD_KEYS = {"editable", "network", "build_requires", "build_env", "config_settings"}
 
 
 def variables_request(spec: Spec) -> str:
+    """Hash all that sets the environment variables of the cell's builds."""
     settings = spec.settings
     return digest_of([settings.activate, spec.stack_env, settings.env, settings.build_env])
 
 
+def build_settings(entry: Package) -> dict[str, object]:
+    return entry.model_dump(include=_BUILD_KEYS, exclude_defaults=True)
+
+
 def settings_request(entry: Package) -> str | None:
-    settings = entry.model_dump(include=BUILD_KEYS, exclude_defaults=True)
+    """Hash the build settings of one package's entry. Return None if it has none."""
+    settings = build_settings(entry)
     return digest_of(settings) if settings else None
 
 
 def saw_variables(spec: Spec, origin: BuiltFrom) -> bool:
+    """Tell whether the wheel was built with the variables that the cell has."""
     if origin.variables is None:
-        # Release 0.1 built it. Its locks stay fresh until the matrix uses a key that it did not have.
+        # envbuild 0.1 built the wheel. Its locks stay valid until the matrix uses `build_env`, which 0.1 did not have.
         return not spec.has_own_build_env
     return origin.variables == variables_request(spec)
 
 
 def new_tag(spec: Spec, wheel: LockedWheel) -> str | None:
-    """One that a project folder has got since the build, if the build read tags. A clone may lack old ones."""
+    """Return a git tag that the project's folder has gained since the build, if the build read tags.
+
+    A tag that is gone does not count, because a clone may lack old tags.
+    """
     origin = wheel.built_from
-    if not (origin and origin.git and origin.read_tags):
+    if not origin or not origin.git or not origin.read_tags:
         return None
-    paths = [spec.path(one.path) for one in spec.packages if one.path and entry_label(one) == wheel.entry]
+    paths = [spec.path(entry.path) for entry in spec.packages if entry.path and entry_label(entry) == wheel.entry]
+    if not paths:
+        return None
+    for tag in _current_tags(paths[0]):
+        if tag not in origin.git.tags:
+            return tag.name
+    return None
+
+
+def _current_tags(folder: Path) -> list[GitTag]:
+    if not folder.is_dir():
+        return []
     try:
-        checkout = Checkout.around(paths[0]) if paths and paths[0].is_dir() else None
-        tags = state_at(checkout.git, checkout.head).tags if checkout else []
+        checkout = Checkout.around(folder)
+        return state_at(checkout.git, checkout.head).tags if checkout else []
     except Unavailable:
-        # As with a local file that is gone, the store has what was locked.
-        return None
-    return next((tag.name for tag in tags if tag not in origin.git.tags), None)
+        # git cannot read the folder. The lock stays valid, because the store has the wheel that was locked.
+        return []
 
 
 def why_build_again(spec: Spec, wheel: LockedWheel) -> str | None:
@@ -53,11 +76,12 @@ def why_build_again(spec: Spec, wheel: LockedWheel) -> str | None:
 
 
 def unseen_env(spec: Spec, locked: LockedCell) -> list[str]:
-    """Warnings for the wheels of release 0.1, which gave two cells one binary whatever their `env`."""
-    old = [wheel.name for wheel in locked.wheels if wheel.built_from and not wheel.built_from.variables]
+    """Return a warning for each wheel that was built without the cell's `env`, as envbuild 0.1 did."""
+    if not spec.settings.env:
+        return []
+    old_wheels = [wheel for wheel in locked.wheels if wheel.built_from and not wheel.built_from.variables]
     return [
-        f"{name} was built by envbuild 0.1, which gave no `env` to a build. To build it with `env`,"
-        f" run `envbuild lock --upgrade-package {name}`"
-        for name in old
-        if spec.settings.env
+        f"{wheel.name} was built by envbuild 0.1, which gave no `env` to a build. To build it with `env`,"
+        f" run `envbuild lock --upgrade-package {wheel.name}`"
+        for wheel in old_wheels
     ]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from envbuild.matrix.builds import BUILD_KEYS
+from envbuild.matrix.builds import build_settings
 from envbuild.matrix.labels import label, project_label
 from envbuild.matrix.merging import required_name
 from envbuild.matrix.requirements import Requirements
@@ -11,40 +11,47 @@ from envbuild.model.file_options import FileOptions
 from envbuild.model.names import package_name
 from envbuild.model.packages import Package, RequirementsFile
 from envbuild.model.settings import Settings
-from envbuild.model.urls import Url
 
 
 def name_of(package: Package) -> str | None:
-    """None for a project that tells its name only when it is built."""
-    if written := package.require or package.name:
-        return required_name(written)
+    """Return the package's normalized name, or None for a project whose name is known only after it is built."""
+    if name := package.require or package.name:
+        return required_name(name)
     if package.is_wheel:
-        place = Url.parse(package.url).address if package.url else package.path or ""
-        return package_name(place.rpartition("/")[2].partition("-")[0])
+        _, _, file_name = package.file_location.rpartition("/")
+        distribution, _, _ = file_name.partition("-")
+        return package_name(distribution)
     return None
 
 
-def _give_one_project(one: Package, other: Package) -> bool:
-    if one.require or other.require:
+def _is_same_project(first: Package, second: Package) -> bool:
+    """Tell whether both entries give the same project by a path, a URL or a repository."""
+    if first.require or second.require:
         return False
-    if name_of(one) and name_of(other):
-        return name_of(one) == name_of(other)
-    return project_label(one) == project_label(other)
+    if name_of(first) and name_of(second):
+        return name_of(first) == name_of(second)
+    return project_label(first) == project_label(second)
 
 
-def _with_extras(package: Package, listed: Sequence[Package]) -> Package:
-    """An entry that takes the place of a file's line still has the extras that the line asks for."""
-    extras = [extra for line in listed if _give_one_project(package, line) for extra in line.extras]
-    return package.model_copy(update={"extras": sorted({*package.extras, *extras})}) if extras else package
+def _with_extras(package: Package, lines: Sequence[Package]) -> Package:
+    """A matrix's entry that replaces a line of a requirements file keeps the extras of that line."""
+    extras = set()
+    for line in lines:
+        if _is_same_project(package, line):
+            extras.update(line.extras)
+    if not extras:
+        return package
+    return package.model_copy(update={"extras": sorted(extras.union(package.extras))})
 
 
-def _build_settings(line: Package, own: Sequence[Package]) -> dict[str, object]:
-    """A file can say where a project is, and only the matrix can say how it is built."""
+def _build_settings_for(line: Package, entries: Sequence[Package]) -> dict[str, object]:
+    """A requirements file says where a project is. An entry of the same name in `packages` says how to build it."""
     if line.require or not line.name:
         return {}
-    named = (package for package in own if package.require and name_of(package) == name_of(line))
-    settings = (package.model_dump(include=BUILD_KEYS, exclude_defaults=True) for package in named)
-    return next(filter(None, settings), {})
+    for entry in entries:
+        if entry.require and name_of(entry) == name_of(line) and build_settings(entry):
+            return build_settings(entry)
+    return {}
 
 
 @dataclass
@@ -55,46 +62,47 @@ class CellPackages:
 
     @classmethod
     def of(
-        cls, settings: Settings, written: Collection[str | None], read: Callable[[str], Requirements | None]
+        cls, settings: Settings, matrix_names: Collection[str | None], read: Callable[[str], Requirements | None]
     ) -> "CellPackages":
-        """`written` are the names in the matrix's own `packages`, as opposed to the stack's defaults."""
-        joined = cls(constraints=list(settings.constraints))
-        listed: list[Package] = []
-        for entry in settings.requirements:
-            if requirements := read(entry.file):
-                joined._add(entry, requirements, settings.packages)
-                listed += requirements.packages
+        """`matrix_names` are the names in the matrix's own `packages`. The other packages are the stack's defaults."""
+        result = cls(constraints=list(settings.constraints))
+        all_lines: list[Package] = []
+        for file in settings.requirements:
+            if requirements := read(file.file):
+                result._add_file(file, requirements, settings.packages)
+                all_lines += requirements.packages
 
-        # What a requirements file names replaces the stack's default for it, as an entry of `packages` does.
-        replaced = set(map(name_of, joined.packages)) - {*written, None}
-        kept = [_with_extras(package, listed) for package in settings.packages if name_of(package) not in replaced]
-        removed = set(map(package_name, settings.remove))
-        joined.packages = [package for package in (*kept, *joined.packages) if name_of(package) not in removed]
-        return joined
+        # A package in a requirements file replaces the stack's default for it, as an entry of `packages` does.
+        replaced = {name_of(package) for package in result.packages} - {*matrix_names, None}
+        entries = [_with_extras(entry, all_lines) for entry in settings.packages if name_of(entry) not in replaced]
+        removed = {package_name(name) for name in settings.remove}
+        result.packages = [package for package in entries + result.packages if name_of(package) not in removed]
+        return result
 
-    def _add(self, entry: RequirementsFile, requirements: Requirements, own: Sequence[Package]) -> None:
-        """Where the matrix's `own` entries give a project by its place, the file's place for it is not used."""
-        placed = [package for package in own if not package.require]
-        packages = [
-            package.model_copy(update={"source": entry.source, "deps": entry.deps, **_build_settings(package, own)})
-            for package in requirements.packages
-            if not any(_give_one_project(package, other) for other in placed)
-        ]
+    def _add_file(self, file: RequirementsFile, requirements: Requirements, entries: Sequence[Package]) -> None:
+        packages = []
+        for line in requirements.packages:
+            # If `packages` gives the project's location too, that entry wins.
+            if any(_is_same_project(line, entry) for entry in entries):
+                continue
+            update = {"source": file.source, "deps": file.deps, **_build_settings_for(line, entries)}
+            packages.append(line.model_copy(update=update))
         self.packages += packages
         self.constraints += requirements.constraints
 
         options = requirements.options
-        if entry.source:
+        if file.source:
+            # `from` replaces the indexes that the file names.
             options = FileOptions(pre=options.pre, binary=options.binary)
         if options != FileOptions():
             names = set(filter(None, map(name_of, packages)))
             unnamed = [package for package in packages if not name_of(package)]
-            self.file_options[self._source_name(entry.file)] = replace(options, names=names, unnamed=unnamed)
+            self.file_options[self._source_name(file.file)] = replace(options, names=names, unnamed=unnamed)
 
-    def _source_name(self, file: str) -> str:
-        """For the lock. No source of the matrix has a colon in its name."""
-        name = f"requirements:{label(file)}"
-        # Of an absolute path, a label keeps only the last part.
+    def _source_name(self, location: str) -> str:
+        """Name a requirements file as a source in the lock. The colon keeps it apart from the matrix's sources."""
+        name = f"requirements:{label(location)}"
+        # Two absolute paths may have the same label, because a label keeps only the last part.
         if name in self.file_options:
             return f"{name}:{len(self.file_options)}"
         return name

@@ -1,4 +1,4 @@
-"""Reads a matrix file whole: every cell judged, every problem reported."""
+"""Loads a matrix file: gives every cell a verdict and a spec, and reports all problems at once."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from envbuild.documents.yaml_file import YamlFile
 from envbuild.errors import BadInput, InvalidFile
-from envbuild.matrix.base_family import doubt_system_packages
+from envbuild.matrix.base_family import check_system_packages
 from envbuild.matrix.cells import check_axes, expand
 from envbuild.matrix.complete import Completer
 from envbuild.matrix.verdicts import judge
@@ -25,7 +25,7 @@ class LoadedMatrix:
     name: str
     stack: Stack
     cells: list[Cell]
-    # By cell name; rejected cells have none.
+    # By cell name. A rejected cell has no spec.
     specs: dict[str, Spec]
 
     @property
@@ -33,15 +33,18 @@ class LoadedMatrix:
         return self.path.with_suffix(".lock")
 
     def folder_in(self, out: Path) -> Path:
-        """Several matrices may share an output folder."""
+        """Return this matrix's own folder in the output folder, which several matrices may share."""
         return out.absolute() / slug(self.name)
 
     def select(self, globs: Sequence[str]) -> list[Cell]:
+        """Return the cells that match any of the --only patterns, or all cells if there is no pattern."""
+        if not globs:
+            return list(self.cells)
         for glob in globs:
             if not any(fnmatchcase(cell.name, glob) for cell in self.cells):
                 hint = did_you_mean(glob, (cell.name for cell in self.cells))
                 raise BadInput("no-such-cell", f"--only '{glob}' matches no cell of {self.path}.", f"{hint}.")
-        return [cell for cell in self.cells if not globs or any(fnmatchcase(cell.name, glob) for glob in globs)]
+        return [cell for cell in self.cells if any(fnmatchcase(cell.name, glob) for glob in globs)]
 
 
 def load_matrix(path: Path, sources: Mapping[str, str] | None = None) -> LoadedMatrix:
@@ -50,27 +53,36 @@ def load_matrix(path: Path, sources: Mapping[str, str] | None = None) -> LoadedM
         raise BadInput("no-matrix", f"{path} does not exist.", hint)
     file = YamlFile(path)
     matrix = file.parse(Matrix)
-    whole = not file.problems
+    is_valid = not file.problems
     stack = _stack_of(matrix, file)
-    if whole or matrix.axes:
+    # If `axes` was dropped because of a problem in it, every use of an axis would be reported too.
+    if is_valid or matrix.axes:
         check_axes(matrix, stack, file)
     file.raise_problems()
+
     cells = expand(matrix, stack, file)
     rules = [(rule, f"{path.name}:{file.line(['rules', index])}") for index, rule in enumerate(matrix.rules)]
     judge(cells, stack, rules)
+
     completer = Completer(matrix, stack, file, sources or {})
     name = matrix.name or _name_from(path)
-    buildable = [cell for cell in cells if cell.verdict != "rejected"]
-    specs = {cell.name: spec for cell in buildable if (spec := completer.spec(name, cell))}
+    specs = {}
+    for cell in cells:
+        if cell.verdict == "rejected":
+            continue
+        if spec := completer.spec(name, cell):
+            specs[cell.name] = spec
     file.raise_problems()
+
     for spec in specs.values():
-        doubt_system_packages(spec)
-    return LoadedMatrix(path, name, stack, cells, specs)
+        check_system_packages(spec)
+    return LoadedMatrix(path=path, name=name, stack=stack, cells=cells, specs=specs)
 
 
 def _name_from(path: Path) -> str:
-    """A file may have any name; an image repository may not."""
-    return "-".join(re.findall(r"[a-z0-9]+(?:[._][a-z0-9]+)*", path.stem.lower())) or "envbuild"
+    """Make a valid image repository from the file's name, which may contain any character."""
+    words = re.findall(r"[a-z0-9]+(?:[._][a-z0-9]+)*", path.stem.lower())
+    return "-".join(words) or "envbuild"
 
 
 def _stack_of(matrix: Matrix, file: YamlFile) -> Stack:

@@ -1,7 +1,7 @@
-"""The lock as a file: JSON with one line per pinned file, for code review."""
+"""Reads, writes and compares lock files. A lock is JSON with one line for each pinned file, to suit code review."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from envbuild import files
@@ -14,7 +14,9 @@ _MOST_BYTES = 64 << 20
 
 
 def read_lock(path: Path) -> Lock:
-    return parse_stored(Lock, read_text(path, _MOST_BYTES), str(path)) if path.exists() else Lock()
+    if not path.exists():
+        return Lock()
+    return parse_stored(Lock, read_text(path, _MOST_BYTES), str(path))
 
 
 def write_lock(path: Path, cells: dict[str, LockedCell]) -> None:
@@ -22,37 +24,47 @@ def write_lock(path: Path, cells: dict[str, LockedCell]) -> None:
 
 
 def _dump(data: object, indent: str = "") -> str:
+    """Write JSON with one line for each key of a mapping, and one line for each whole item of a list."""
     inner = indent + "  "
     if isinstance(data, dict) and data:
         lines = (f"{inner}{json.dumps(key, ensure_ascii=False)}: {_dump(value, inner)}" for key, value in data.items())
         return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
     if isinstance(data, list) and data:
-        return "[\n" + ",\n".join(inner + json.dumps(item, ensure_ascii=False) for item in data) + f"\n{indent}]"
+        lines = (inner + json.dumps(item, ensure_ascii=False) for item in data)
+        return "[\n" + ",\n".join(lines) + f"\n{indent}]"
     return json.dumps(data, ensure_ascii=False)
 
 
 def lock_changes(old: LockedCell, new: LockedCell) -> list[Change]:
-    bases = [{cell.foundation.base.image: cell.foundation.base.content[:12]} for cell in (old, new)]
     return [
-        *changes_between("base", *bases),
-        *_file_changes("system", list(old.foundation.system), list(new.foundation.system)),
+        *changes_between("base", _base(old), _base(new)),
+        *_file_changes("system", old.foundation.system, new.foundation.system),
         *_file_changes("archive", old.foundation.archives, new.foundation.archives),
-        *_file_changes("package", list(old.wheels), list(new.wheels)),
+        *_file_changes("package", old.wheels, new.wheels),
     ]
 
 
-def _file_changes(kind: str, old: list[LockedFile], new: list[LockedFile]) -> Iterator[Change]:
-    before, after = ({file.name: file for file in side} for side in (old, new))
-    for name in sorted(before.keys() | after.keys()):
-        was, now = before.get(name), after.get(name)
-        if was and now and was.version == now.version:
-            if _exactly(was) != _exactly(now):
-                yield Change(kind, name, _exactly(was), _exactly(now))
-        else:
-            yield Change(kind, name, _version(was) if was else None, _version(now) if now else None)
+def _base(cell: LockedCell) -> dict[str, str]:
+    base = cell.foundation.base
+    return {base.image: base.content[:12]}
 
 
-def _exactly(file: LockedFile) -> str:
+def _file_changes(kind: str, old_files: Sequence[LockedFile], new_files: Sequence[LockedFile]) -> Iterator[Change]:
+    old_by_name = {file.name: file for file in old_files}
+    new_by_name = {file.name: file for file in new_files}
+    for name in sorted(old_by_name.keys() | new_by_name.keys()):
+        old, new = old_by_name.get(name), new_by_name.get(name)
+        if old is None:
+            yield Change(kind, name, None, _version(new_by_name[name]))
+        elif new is None:
+            yield Change(kind, name, _version(old), None)
+        elif old.version != new.version:
+            yield Change(kind, name, _version(old), _version(new))
+        elif _version_and_hash(old) != _version_and_hash(new):
+            yield Change(kind, name, _version_and_hash(old), _version_and_hash(new))
+
+
+def _version_and_hash(file: LockedFile) -> str:
     text = f"{_version(file)} sha256:{file.sha256}"
     if isinstance(file, LockedWheel) and file.editable:
         return f"{text}, built source sha256:{file.editable.archive.sha256}"

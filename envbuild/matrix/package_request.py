@@ -1,4 +1,8 @@
-"""What a cell asks of its Python packages. A key that the matrix does not use is left out, so that old locks hold."""
+"""Describes a cell's Python packages as data, whose hash tells whether the lock is stale.
+
+Locks store that hash, so the shape of this data must not change. A key that was added to the matrix later is left out
+when it is not used, which keeps older locks valid.
+"""
 
 from packaging.requirements import Requirement
 
@@ -27,18 +31,19 @@ def packages_request(spec: Spec) -> dict[str, object]:
 
 
 def _package(package: Package) -> object:
-    request = [_what(package), package.source, package.deps, sorted(package.hashes), sorted(package.build_requires)]
-    more = package.model_dump(include=_LATER_KEYS, exclude_defaults=True)
-    return [*request, more] if more else request
+    request = [_origin(package), package.source, package.deps, sorted(package.hashes), sorted(package.build_requires)]
+    later_keys = package.model_dump(include=_LATER_KEYS, exclude_defaults=True)
+    return [*request, later_keys] if later_keys else request
 
 
-def _what(package: Package) -> object:
+def _origin(package: Package) -> object:
     if package.require:
         return _requirement(package.require)
     return label(package.path) if package.path else entry_label(package)
 
 
 def _requirement(text: str) -> object:
+    """Normalize a requirement, so that spaces, case and order do not make the lock stale."""
     parsed = Requirement(text)
     specifiers = sorted(part.operator + part.version.lstrip("vV") for part in parsed.specifier)
     return [package_name(parsed.name), sorted(map(package_name, parsed.extras)), specifiers, str(parsed.marker)]

@@ -1,4 +1,4 @@
-"""The files of a project on this machine."""
+"""Lists and hashes the source files of a local Python project."""
 
 import os
 from collections.abc import Iterator
@@ -13,26 +13,41 @@ from envbuild.model.document import digest_of
 
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _NEVER_SOURCE = (".git", ".hg", "__pycache__", ".venv", ".tox", ".mypy_cache", ".pytest_cache", ".ruff_cache")
+# These are build output only at the top of a project.
+_BUILD_FOLDERS = ("build", "dist")
+_ACCEPTANCE_REPORTS = "accept-*.html"
 
 
 def project_files(folder: Path, spec: Spec) -> Iterator[Path]:
-    """A project's files, without the matrix, and without what building it or rendering in it leaves behind."""
-    ours = {spec.matrix.resolve(), spec.matrix.resolve().with_suffix(".lock")}
-    ignored = _ignored(folder, spec)
+    """Yield a project's files in a fixed order, without the matrix, its lock, and the output of builds and renders."""
+    matrix = spec.matrix.resolve()
+    matrix_and_lock = {matrix, matrix.with_suffix(".lock")}
+    ignored = _ignored_by_git(folder, spec)
     for parent, folders, names in os.walk(folder):
-        at_top = Path(parent) == folder
-        skipped = {*_NEVER_SOURCE, *files.output_among(parent, folders), *(("build", "dist") if at_top else ())}
-        skipped |= {name for name in (*folders, *names) if Path(parent, name) in ignored}
+        skipped = {*_NEVER_SOURCE, *files.output_among(parent, folders)}
+        skipped.update(name for name in (*folders, *names) if Path(parent, name) in ignored)
+        if Path(parent) == folder:
+            skipped.update(_BUILD_FOLDERS)
+
+        # os.walk enters only the folders that stay in this list.
         folders[:] = sorted(name for name in folders if name not in skipped and not name.endswith(".egg-info"))
-        paths = (Path(parent, name) for name in sorted(set(names) - skipped) if not fnmatchcase(name, "accept-*.html"))
-        yield from (path for path in paths if path.is_file() and path.resolve() not in ours)
+        for name in sorted(names):
+            if name in skipped or fnmatchcase(name, _ACCEPTANCE_REPORTS):
+                continue
+            path = Path(parent, name)
+            if path.is_file() and path.resolve() not in matrix_and_lock:
+                yield path
 
 
-def _ignored(folder: Path, spec: Spec) -> set[Path]:
-    """All of an editable project goes into the image, and what git ignores is often a secret or a run's output."""
-    is_editable = any(entry.editable and entry.path and spec.path(entry.path) == folder for entry in spec.packages)
-    checkout = Checkout.around(folder) if is_editable else None
-    return {folder / name for name in checkout.ignored()} if checkout else set()
+def _ignored_by_git(folder: Path, spec: Spec) -> set[Path]:
+    """This applies only to an editable project: all of it goes into the image, and ignored files may be secrets."""
+    editable_folders = [spec.path(entry.path) for entry in spec.packages if entry.editable and entry.path]
+    if folder not in editable_folders:
+        return set()
+    checkout = Checkout.around(folder)
+    if not checkout:
+        return set()
+    return {folder / name for name in checkout.ignored()}
 
 
 def hash_local(path: Path, spec: Spec, store: Store) -> str:

@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from envbuild.documents.text import read_text
-from envbuild.documents.yaml_tree import wide_character
+from envbuild.documents.typing_mistakes import Mistake
+from envbuild.documents.validation_errors import split_message
 from envbuild.downloads.sources import as_url
 from envbuild.errors import InvalidFile, Problem
 from envbuild.matrix.projects import is_project
@@ -20,10 +21,11 @@ from envbuild.model.packages import Package
 from envbuild.model.urls import Url, without_secrets
 
 _DEEPEST = 32
+# The fix for each option that cannot be used. The last three are refused only in the middle of a line.
 _REFUSED_OPTIONS = {
     "--no-deps": "Write in the matrix: requirements: [{file: FILE, deps: false}]",
-    "--global-option": "Use --config-settings, as pip now does",
-    "--install-option": "Use --config-settings, as pip now does",
+    "--global-option": "Use --config-settings, which replaces it in pip",
+    "--install-option": "Use --config-settings, which replaces it in pip",
     "--editable": "Begin a line of its own with it",
     "--requirement": "Begin a line of its own with it",
     "--constraint": "Begin a line of its own with it",
@@ -32,17 +34,19 @@ _REFUSED_OPTIONS = {
 
 @dataclass
 class Requirements:
-    """What a file and the files that it names ask for."""
+    """The content of a requirements file, together with the files that it includes with -r and -c."""
 
-    # The matrix's. Paths in the result are relative to it.
+    # The matrix's folder. The paths of packages are made relative to it.
     folder: Path
     packages: list[Package] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
     options: FileOptions = field(default_factory=FileOptions)
     problems: list[Problem] = field(default_factory=list)
+    # Each file is read once as requirements, and once as constraints.
     _seen: set[tuple[Path, bool]] = field(default_factory=set)
 
     def read(self, path: Path, *, constraining: bool = False, within: tuple[Path, ...] = ()) -> "Requirements":
+        """Add a file. `constraining` is for a constraints file, and `within` has the files that include this one."""
         if (path.resolve(), constraining) in self._seen:
             return self
         self._seen.add((path.resolve(), constraining))
@@ -52,18 +56,18 @@ class Requirements:
             self.problems += error.problems
             return self
         within = (*within, path.resolve())
-        for number, written in logical_lines(text):
+        for number, line in logical_lines(text):
             try:
-                self._take(Line.parse(written), path, constraining, within)
+                self._add_line(Line.parse(line), path, constraining, within)
             except BadLine as error:
                 self.problems.append(Problem(str(path), number, error.cause, error.fix))
         return self
 
-    def _take(self, line: Line, path: Path, constraining: bool, within: tuple[Path, ...]) -> None:
+    def _add_line(self, line: Line, path: Path, constraining: bool, within: tuple[Path, ...]) -> None:
         name, value = line.options[0] if line.options else ("", "")
         if name in ("--requirement", "--constraint") and not line.requirement:
-            other = _other_file(value, path, within)
-            self.read(other, constraining=constraining or name == "--constraint", within=within)
+            included = _included_file(value, path, within)
+            self.read(included, constraining=constraining or name == "--constraint", within=within)
             return
         for name, _ in line.options:
             if fix := _REFUSED_OPTIONS.get(name):
@@ -81,29 +85,33 @@ class Requirements:
             raise BadLine("a path or a URL cannot be a constraint", "Move it to the requirements")
 
     def _set_option(self, name: str, value: str, path: Path) -> None:
-        """The other options that pip takes change nothing in a locked build."""
+        """Options that are not handled here are ignored, because they change nothing in a locked build."""
         options = self.options
         if name == "--index-url":
-            # As in pip, it also drops the extra indexes above it.
+            # As in pip, this option also drops the extra indexes on the lines before it.
             options.extra_indexes = []
             options.index = None if options.no_index else self._location(value, path)
         elif name == "--extra-index-url" and not options.no_index:
             options.extra_indexes.append(self._location(value, path))
         elif name == "--no-index":
-            options.no_index, options.index, options.extra_indexes = True, None, []
+            options.no_index = True
+            options.index = None
+            options.extra_indexes = []
         elif name == "--find-links":
             options.find_links.append(self._location(value, path))
         elif name == "--pre":
             options.pre = True
         elif name in ("--no-binary", "--only-binary"):
-            options.set_binary(value, name == "--only-binary")
+            options.set_binary(value, binary=name == "--only-binary")
         elif name in ("--hash", "--config-settings"):
             raise BadLine(f"{name} stands alone", "End the line of its package with a backslash")
 
     def _location(self, value: str, path: Path) -> Url:
-        if not value or (is_url(value) and not re.fullmatch(r"https?://[^/].*|file://.+", value)):
-            cause = f"{without_secrets(value)!r} is not an http, https or file URL"
-            raise BadLine(*wide_character(without_secrets(value)) or (cause, "Correct it, or give a path"))
+        is_bad_url = is_url(value) and not re.fullmatch(r"https?://[^/].*|file://.+", value)
+        if not value or is_bad_url:
+            shown = without_secrets(value)
+            mistake = Mistake(f"{shown!r} is not an http, https or file URL", "Correct it, or give a path")
+            raise BadLine.about(shown, mistake)
         is_beside_file = not is_url(value) and os.path.exists(path.parent / value)
         return as_url(value, path.parent if is_beside_file else self.folder)
 
@@ -115,16 +123,19 @@ class Requirements:
         keys["hashes"] = [*keys.get("hashes", ()), *_hashes(line)]
         keys["config_settings"] = _config_settings(line)
         if "path" in keys:
-            keys["path"] = self._from_matrix(keys["path"].replace("\\", "/"), path)
+            keys["path"] = self._relative_to_matrix(keys["path"].replace("\\", "/"), path)
         try:
             return Package.model_validate(keys)
         except ValidationError as error:
-            cause, _, fix = error.errors()[0]["msg"].removeprefix("Value error, ").rpartition(". ")
-            said = (cause, fix) if cause else (fix, "Correct the line")
-            raise BadLine(*wide_character(without_secrets(line.requirement)) or said) from None
+            mistake = split_message(error.errors()[0], default_fix="Correct the line")
+            raise BadLine.about(without_secrets(line.requirement), mistake) from None
 
-    def _from_matrix(self, location: str, path: Path) -> str:
-        """pip looks in the folder that it runs in. That is the matrix's, or else the nearest to the file that fits."""
+    def _relative_to_matrix(self, location: str, path: Path) -> str:
+        """Find the project that a line names by its path.
+
+        pip resolves such a path from the folder that it runs in, which the file does not say. The matrix's folder is
+        tried first, then the file's own folder, and then each folder between the two.
+        """
         if _is_installable(self.folder / location) or os.path.isabs(location):
             return location
         between = (folder for folder in path.parents if self.folder in folder.parents)
@@ -138,7 +149,7 @@ def _is_installable(path: Path) -> bool:
     return os.path.isfile(path) or is_project(path)
 
 
-def _other_file(value: str, path: Path, within: tuple[Path, ...]) -> Path:
+def _included_file(value: str, path: Path, within: tuple[Path, ...]) -> Path:
     if is_url(value):
         raise BadLine(f"{without_secrets(value)} is a URL, whose content could change", "Keep a copy beside this file")
     other = path.parent / value.replace("\\", "/")
@@ -150,10 +161,12 @@ def _other_file(value: str, path: Path, within: tuple[Path, ...]) -> Path:
 
 
 def _hashes(line: Line) -> list[str]:
-    written = [value.lower() for name, value in line.options if name == "--hash"]
-    # A file that also has other kinds of hash has a SHA-256 beside each.
-    usable = [value for value in written if not value.startswith(("sha384:", "sha512:"))]
-    if (written and not usable) or not all(re.fullmatch("sha256:[0-9a-f]{64}", value) for value in usable):
+    hashes = [value.lower() for value in line.values_of("--hash")]
+    if not hashes:
+        return []
+    # Other kinds of hash are skipped, if the line has a SHA-256 too.
+    usable = [value for value in hashes if not value.startswith(("sha384:", "sha512:"))]
+    if not usable or not all(re.fullmatch("sha256:[0-9a-f]{64}", value) for value in usable):
         raise BadLine("--hash is not a SHA-256", "Write --hash=sha256: and 64 hexadecimal digits")
     return [value.removeprefix("sha256:") for value in usable]
 
@@ -161,8 +174,8 @@ def _hashes(line: Line) -> list[str]:
 def _config_settings(line: Line) -> dict[str, Any]:
     """A key that is given more than once has a list of values."""
     settings: dict[str, list[str]] = {}
-    for written in (value for name, value in line.options if name == "--config-settings"):
-        key, has_value, value = written.partition("=")
+    for setting in line.values_of("--config-settings"):
+        key, has_value, value = setting.partition("=")
         if not has_value:
             raise BadLine("--config-settings has no value", "Write it like --config-settings KEY=VALUE")
         settings.setdefault(key, []).append(value)

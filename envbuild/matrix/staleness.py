@@ -1,4 +1,8 @@
-"""What a cell asks for, as hashes. Comments, order, source locations and checks are no part of it."""
+"""Decides whether a cell's lock is stale.
+
+A "request" is a hash of what the matrix asks for, and the lock stores it. Comments, the order of packages, the
+addresses of sources and the checks are not part of it.
+"""
 
 from pathlib import Path
 
@@ -23,7 +27,7 @@ def foundation_request(spec: Spec) -> str:
         "system": sorted(label(entry) if is_package_file(entry) else entry for entry in settings.system),
         "archives": [[label(archive.file), archive.sha256, archive.install] for archive in settings.archives],
     }
-    # A key that the matrix does not use is left out, so that old locks hold.
+    # The key is left out when it is not used, which keeps older locks valid.
     if settings.pre_install:
         request["pre_install"] = settings.pre_install
     return digest_of(request)
@@ -31,7 +35,7 @@ def foundation_request(spec: Spec) -> str:
 
 def cell_request(spec: Spec) -> str:
     request = {"foundation": foundation_request(spec), **packages_request(spec)}
-    # A script may put another Python or other packages on the path. It changes none of the foundation's pins.
+    # An `activate` script may put another Python or other packages on the path, but changes no pin of the foundation.
     if spec.settings.activate:
         request["activate"] = spec.settings.activate
     return digest_of(request)
@@ -43,6 +47,7 @@ def archive_location(spec: Spec, archive: Archive) -> str:
 
 
 def local_matches(spec: Spec, location: str) -> list[Path]:
+    """Return the local files at a location, whose last part may contain `*`."""
     path = spec.path(location.removeprefix("file://"))
     if "*" in path.name:
         return sorted(path.parent.glob(path.name))
@@ -50,23 +55,26 @@ def local_matches(spec: Spec, location: str) -> list[Path]:
 
 
 def project_inputs(spec: Spec) -> dict[str, str]:
-    """By label. Absolute paths may share theirs: the last one has it, and the others get a number."""
+    """Return each local package's path by its label. If paths share a label, all but the last get a number."""
     paths = list(dict.fromkeys(package.path for package in spec.packages if package.path))
     inputs: dict[str, str] = {}
     for path in reversed(paths):
         name = label(path)
-        inputs[f"{name}:{paths.index(path) + 1}" if name in inputs else name] = path
+        if name in inputs:
+            name = f"{name}:{paths.index(path) + 1}"
+        inputs[name] = path
     return inputs
 
 
 def local_inputs(spec: Spec) -> dict[str, str]:
+    """Return the location of each input that may be a local file or folder, by its label."""
     locations = {label(entry): entry for entry in spec.settings.system if is_package_file(entry)}
     locations |= project_inputs(spec)
     return locations | {label(archive.file): archive_location(spec, archive) for archive in spec.settings.archives}
 
 
 def local_hashes(spec: Spec, store: Store) -> dict[str, str]:
-    """Of the local inputs that are present. One that is gone leaves the lock fresh: the store has its copy."""
+    """Hash the local inputs that exist. A missing input does not make the lock stale, as the store has a copy."""
     found = {name: local_matches(spec, location) for name, location in local_inputs(spec).items()}
     return {name: hash_local(paths[0], spec, store) for name, paths in found.items() if len(paths) == 1}
 
@@ -79,6 +87,9 @@ def why_stale(spec: Spec, locked: LockedCell | None, store: Store) -> str | None
     if locked.request != cell_request(spec):
         return "its Python packages or `activate` have changed"
     for name, sha256 in local_hashes(spec, store).items():
-        if locked.local.get(name, sha256) != sha256:
+        if name in locked.local and locked.local[name] != sha256:
             return f"{name} has changed: the lock has sha256:{locked.local[name]}, and it is now sha256:{sha256}"
-    return next(filter(None, (why_build_again(spec, wheel) for wheel in locked.wheels)), None)
+    for wheel in locked.wheels:
+        if reason := why_build_again(spec, wheel):
+            return reason
+    return None

@@ -1,53 +1,96 @@
-"""Says which cells can work, and why."""
+"""Gives each cell its verdict, from the rules of the stack and of the matrix."""
 
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from envbuild.model.cell import Cell, Reason
 from envbuild.model.fields import selects
-from envbuild.model.matrix import Rule
+from envbuild.model.matrix import Rule, Verdict
 from envbuild.model.stack import Stack
 
-_SEVERITY = ("supported", "unverified", "rejected")
-_FARTHEST = 3
+_WORST_FIRST: tuple[Verdict, ...] = ("rejected", "unverified", "supported")
+# These limit the search for the nearest cell.
+_MOST_DIFFERING_AXES = 3
+_MOST_SETS_OF_AXES = 64
 
 
-def judge(cells: Sequence[Cell], stack: Stack, team_rules: Sequence[tuple[Rule, str]]) -> None:
-    """The team's last matching rule wins; else the stack's worst; else the cell is unverified."""
+class _Ruling(NamedTuple):
+    rule: Rule
+    reason: Reason
+
+    @classmethod
+    def of(cls, rule: Rule, origin: str) -> "_Ruling":
+        return cls(rule, Reason(rule.reason.strip() or "No reason is given.", rule.source or origin))
+
+
+def judge(cells: Sequence[Cell], stack: Stack, matrix_rules: Sequence[tuple[Rule, str]]) -> None:
+    """Set each cell's verdict, reasons and notes. Each of the matrix's rules comes with its file and line.
+
+    The last matching rule of the matrix decides. If there is none, the worst matching rule of the stack decides. A cell
+    that no rule covers is unverified.
+    """
     origin = f"the {stack.name} stack"
-    unknown = Reason("No rule covers this combination; the checks decide.", origin)
-    stack_rules = [(rule, _reason(rule, origin)) for rule in stack.rules]
-    own_rules = [(rule, _reason(rule, where)) for rule, where in team_rules]
+    stack_rulings = [_Ruling.of(rule, origin) for rule in stack.rules]
+    matrix_rulings = [_Ruling.of(rule, where) for rule, where in matrix_rules]
+    no_rule = _Ruling.of(
+        Rule(verdict="unverified", reason="No rule covers this combination; the checks decide."), origin
+    )
+
     for cell in cells:
-        stacks = [(rule.verdict, reason) for rule, reason in stack_rules if selects(rule.when, cell.axes)]
-        teams = [(rule.verdict, reason) for rule, reason in own_rules if selects(rule.when, cell.axes)]
-        cell.notes = [reason for verdict, reason in stacks + teams if verdict is None]
-        deciding = [(verdict, reason) for verdict, reason in teams if verdict][-1:]
-        deciding = deciding or [(verdict, reason) for verdict, reason in stacks if verdict] or [("unverified", unknown)]
-        cell.verdict = max((verdict for verdict, _ in deciding), key=_SEVERITY.index)
-        cell.reasons = [reason for verdict, reason in deciding if verdict == cell.verdict]
-    _point_to_nearest(cells)
+        from_stack = [ruling for ruling in stack_rulings if selects(ruling.rule.when, cell.axes)]
+        from_matrix = [ruling for ruling in matrix_rulings if selects(ruling.rule.when, cell.axes)]
+        cell.notes = [ruling.reason for ruling in from_stack + from_matrix if not ruling.rule.verdict]
+        _set_worst_verdict(cell, _deciding(from_stack, from_matrix) or [no_rule])
+    _set_nearest(cells)
 
 
-def _reason(rule: Rule, origin: str) -> Reason:
-    return Reason(rule.reason.strip() or "No reason is given.", rule.source or origin)
+def _deciding(from_stack: list[_Ruling], from_matrix: list[_Ruling]) -> list[_Ruling]:
+    for ruling in reversed(from_matrix):
+        if ruling.rule.verdict:
+            return [ruling]
+    return [ruling for ruling in from_stack if ruling.rule.verdict]
 
 
-def _point_to_nearest(cells: Sequence[Cell]) -> None:
-    """Give each rejected cell the one that differs in the fewest axes: a supported one, if the matrix has any."""
-    working = [cell for cell in cells if cell.verdict == "supported"]
-    working = working or [cell for cell in cells if cell.verdict == "unverified"]
-    lost = [cell for cell in cells if cell.verdict == "rejected"] if working else []
+def _set_worst_verdict(cell: Cell, rulings: list[_Ruling]) -> None:
+    for verdict in _WORST_FIRST:
+        reasons = [ruling.reason for ruling in rulings if ruling.rule.verdict == verdict]
+        if reasons:
+            cell.verdict = verdict
+            cell.reasons = reasons
+            return
+
+
+def _set_nearest(cells: Sequence[Cell]) -> None:
+    """Point each rejected cell to the usable cell that differs in the fewest axes. Supported cells are preferred."""
+    usable = [cell for cell in cells if cell.verdict == "supported"]
+    if not usable:
+        usable = [cell for cell in cells if cell.verdict == "unverified"]
+    if not usable:
+        return
+
+    remaining = [cell for cell in cells if cell.verdict == "rejected"]
     axes = sorted({axis for cell in cells for axis in cell.axes})
-    masks = itertools.chain(*(itertools.combinations(axes, count) for count in range(1, _FARTHEST + 1)))
-    # An index per set of ignored axes keeps the time linear in the number of cells.
-    for ignored in itertools.islice(masks, 64):
-        if not lost:
+    # Comparing every pair of cells would be too slow. Instead, a few axes at a time are ignored, and cells are looked
+    # up by the values of the other axes.
+    for ignored in _sets_of_axes(axes):
+        if not remaining:
             break
-        kept = [axis for axis in axes if axis not in ignored]
-        index = {tuple(map(cell.axes.get, kept)): cell.name for cell in reversed(working)}
-        for cell in lost:
-            cell.nearest = index.get(tuple(map(cell.axes.get, kept)))
-        lost = [cell for cell in lost if not cell.nearest]
-    for cell in lost:
-        cell.nearest = working[0].name
+        compared = [axis for axis in axes if axis not in ignored]
+        # The order is reversed so that the first of several equal cells stays in the index.
+        index = {_values(cell, compared): cell.name for cell in reversed(usable)}
+        for cell in remaining:
+            cell.nearest = index.get(_values(cell, compared))
+        remaining = [cell for cell in remaining if not cell.nearest]
+    for cell in remaining:
+        cell.nearest = usable[0].name
+
+
+def _sets_of_axes(axes: list[str]) -> list[tuple[str, ...]]:
+    """Return each single axis, then each pair, and so on."""
+    by_size = (itertools.combinations(axes, size) for size in range(1, _MOST_DIFFERING_AXES + 1))
+    return list(itertools.islice(itertools.chain.from_iterable(by_size), _MOST_SETS_OF_AXES))
+
+
+def _values(cell: Cell, axes: list[str]) -> tuple[str | None, ...]:
+    return tuple(map(cell.axes.get, axes))

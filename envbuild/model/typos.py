@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-# In a shorter name, one other letter makes another word: `npu` is not a typo of `cpu`.
+# In a shorter name, one other letter makes another word: `apk` is not a typo of `apt`.
 _LENGTH_FOR_ONE_TYPO = 4
 _LENGTH_FOR_TWO_TYPOS = 8
 

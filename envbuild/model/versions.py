@@ -21,7 +21,7 @@ _CLAUSE = re.compile(r"(==|!=|>=|<=|>|<|)\s*([\w*][\w.+-]*?)(?:\.\*)?")
 def components(text: str) -> tuple[Component, ...] | None:
     """Split a version into parts that can be compared. Return None for a name that is no version, such as `910b`.
 
-    A flavour (`-server`) and a local label (`+musa5.2.0`) have no order, and are left out.
+    A flavour (`-server`) and a local label (`+build5`) have no order, and are left out.
     """
     found = _VERSION.fullmatch(text)
     if not found:
