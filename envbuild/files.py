@@ -1,4 +1,4 @@
-"""File operations that survive a crash."""
+"""Reads files in chunks, writes files so that a crash leaves no partial file, and marks output folders."""
 
 import hashlib
 import os
@@ -33,12 +33,13 @@ def sha256_of(path: Path) -> str:
 
 
 def unique() -> str:
+    """Return random text for a name that must not clash with any other."""
     return os.urandom(8).hex()
 
 
 @contextmanager
 def replacing(path: Path, *, durable: bool = True) -> Iterator[IO[bytes]]:
-    """Write a file that appears whole or not at all."""
+    """Write a file that appears whole or not at all. With `durable`, its data is on the disk before it appears."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{unique()}.partial")
     try:
@@ -49,6 +50,7 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[IO[bytes]]:
                 os.fsync(stream.fileno())
         partial.replace(path)
     except OSError as error:
+        # The error should name the user's file, and not the temporary file.
         if error.filename in (None, str(partial)):
             error.filename = str(path)
         raise
@@ -57,7 +59,7 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[IO[bytes]]:
 
 
 def write_text(path: Path, text: str, *, durable: bool = False) -> None:
-    """Leaves an equal file untouched, so that its time means something."""
+    """A file that already has this text is not written again, so its modification time shows real changes only."""
     data = text.encode(errors="replace")
     if not path.is_file() or path.read_bytes() != data:
         with replacing(path, durable=durable) as stream:
@@ -75,6 +77,9 @@ def mark_as_output(folder: Path) -> None:
 
 
 def output_among(folder: str | Path, names: list[str]) -> set[str]:
-    """What a render wrote here. It must not become an input of the next one."""
+    """Return the names in a folder that a render wrote. They must not become inputs of the next render."""
     marked = {name for name in names if os.path.exists(os.path.join(folder, name, _OUTPUT_MARK))}
-    return marked | {BAKE_FILE} if marked else marked
+    if not marked:
+        return set()
+    # A render writes the bake file next to the marked folders.
+    return marked | {BAKE_FILE}

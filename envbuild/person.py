@@ -1,10 +1,8 @@
-"""Whom a release names. It is a courtesy to the reader of a history, and proves nothing: a signature does."""
+"""Finds the name of the user, to record in a release. The name is only information: a signature is the proof."""
 
 import getpass
 import os
 import socket
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from envbuild.errors import Unavailable
@@ -12,7 +10,7 @@ from envbuild.git.program import Git
 
 _VARIABLES = (
     "ENVBUILD_USER",
-    # GitHub Actions, whose GITHUB_ACTOR stays the same when someone else runs a workflow again; Gitea has only that.
+    # On GitHub, GITHUB_ACTOR stays the same when someone else runs a workflow again. Gitea has only GITHUB_ACTOR.
     "GITHUB_TRIGGERING_ACTOR",
     "GITHUB_ACTOR",
     "GITLAB_USER_LOGIN",
@@ -25,21 +23,25 @@ _VARIABLES = (
 
 
 def acting_person() -> str:
-    name = next(name for name in _names() if name.strip())
+    """Return the first name that is known: from the variables, from git's configuration, or from the login."""
+    name = _from_variables() or _from_git().strip() or f"{_login()}@{socket.gethostname()}"
     return " ".join(name.split())
 
 
-def _names() -> Iterator[str]:
+def _from_variables() -> str:
     for variable in _VARIABLES:
-        yield os.environ.get(variable, "")
-    with suppress(Unavailable):
-        yield _git_user()
-    yield f"{_login()}@{socket.gethostname()}"
+        if name := os.environ.get(variable, "").strip():
+            return name
+    return ""
 
 
-def _git_user() -> str:
-    git = Git(Path())
-    name, email = git.ask("config", "user.name"), git.ask("config", "user.email")
+def _from_git() -> str:
+    try:
+        git = Git(Path())
+        name = git.ask("config", "user.name")
+        email = git.ask("config", "user.email")
+    except Unavailable:
+        return ""
     if name and email:
         return f"{name} <{email}>"
     return name or email or ""

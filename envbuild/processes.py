@@ -1,4 +1,4 @@
-"""Programs on this host that never outlive the command."""
+"""Runs a program on this host, and makes sure that it does not outlive the command."""
 
 import os
 import signal
@@ -19,7 +19,7 @@ def run_to_end(
     errors: IO[bytes] | None = None,
     given: IO[bytes] | None = None,
 ) -> int:
-    """Run a program on the host. Its whole process group is killed: the 20.10 CLI ignores SIGTERM and tags on."""
+    """Run a program and return its exit code. `given` is its input. By default, its errors go to `output` too."""
     process = subprocess.Popen(
         command,
         env=env,
@@ -30,6 +30,7 @@ def run_to_end(
     )
 
     def kill() -> None:
+        # SIGTERM is not enough: the Docker 20.10 CLI ignores it, and goes on to tag the image.
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
 

@@ -1,4 +1,4 @@
-"""Where the shipped files and the user's state are."""
+"""Finds the files that ship with envbuild, the user's envbuild home, and the trusted certificate authorities."""
 
 import os
 from pathlib import Path
@@ -8,6 +8,10 @@ from envbuild.errors import BadInput
 PACKAGE = Path(__file__).parent
 # A wheel carries the templates and matrices inside the package; a checkout has them beside it.
 DATA = PACKAGE / "data" if (PACKAGE / "data").is_dir() else PACKAGE.parent
+
+_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "CURL_CA_BUNDLE")
+# The paths on Debian and on Red Hat.
+_SYSTEM_CA_FILES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 
 
 def home() -> Path:
@@ -19,13 +23,19 @@ def home() -> Path:
 
 
 def ca_bundle() -> str | None:
-    """The certificate authorities that the environment or the system trusts, private ones included."""
-    for variable in ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "CURL_CA_BUNDLE"):
-        if path := os.environ.get(variable):
-            if not os.path.exists(path):
-                raise BadInput("no-ca-file", f"{variable} names {path}, which does not exist.", "Correct or unset it.")
-            if os.path.isfile(path):
-                return path
-    # Where Debian and Red Hat keep the system's. requests has a list of its own, without the private ones.
-    system = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
-    return next(filter(os.path.isfile, system), None)
+    """Return the file of certificate authorities that the environment names, or else the system's file.
+
+    requests has a list of its own, but that list lacks a company's private authorities.
+    """
+    for variable in _CA_VARIABLES:
+        path = os.environ.get(variable)
+        if not path:
+            continue
+        if not os.path.exists(path):
+            raise BadInput("no-ca-file", f"{variable} names {path}, which does not exist.", "Correct or unset it.")
+        if os.path.isfile(path):
+            return path
+    for path in _SYSTEM_CA_FILES:
+        if os.path.isfile(path):
+            return path
+    return None

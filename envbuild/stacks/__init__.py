@@ -1,4 +1,4 @@
-"""Finds and reads stack files. The shipped ones lie beside this module."""
+"""Finds and reads stack files. The stacks that ship with envbuild are in this folder."""
 
 from pathlib import Path
 from typing import Any
@@ -17,26 +17,34 @@ def shipped_names() -> list[str]:
 
 
 def load_stack(name: str, folder: Path = Path(), _extended_by: tuple[Path, ...] = ()) -> Stack:
-    """A shipped stack by name, or a stack file by its path from `folder`."""
-    path = _FOLDER / f"{name.lower()}.yaml" if name.lower() in shipped_names() else folder / name
-    if not path.is_file():
-        hint = f"{did_you_mean(name, shipped_names())}. For a stack of your own, give the path of its file."
-        raise BadInput("unknown-stack", f"There is no stack '{without_secrets(name)}'.", hint)
+    """Load a shipped stack by its name, or a stack file by its path from `folder`."""
+    path = _find(name, folder)
     file = YamlFile(path)
     stack = file.parse(Stack)
     if path.resolve() in _extended_by:
         file.complain(["extends"], "the stack extends itself", "Extend a shipped stack instead")
-    # Not a rule of the model, which also opens the toolchains of stored manifests.
+    # The model cannot refuse this, because it also reads stored manifests, which may have a blank pattern.
     if stack.toolchain and stack.toolchain.expect is not None and not stack.toolchain.expect.strip():
         file.complain(["toolchain", "expect"], "toolchain.expect is blank", "Write a pattern, or remove the key")
     file.raise_problems()
     if stack.extends:
-        stack = _extend(load_stack(stack.extends, path.parent, (*_extended_by, path.resolve())), stack)
+        parent = load_stack(stack.extends, path.parent, (*_extended_by, path.resolve()))
+        stack = _extend(parent, stack)
     return stack if stack.name else stack.model_copy(update={"name": path.stem})
 
 
+def _find(name: str, folder: Path) -> Path:
+    if name.lower() in shipped_names():
+        return _FOLDER / f"{name.lower()}.yaml"
+    if (folder / name).is_file():
+        return folder / name
+    hint = f"{did_you_mean(name, shipped_names())}. For a stack of your own, give the path of its file."
+    raise BadInput("unknown-stack", f"There is no stack '{without_secrets(name)}'.", hint)
+
+
 def _extend(parent: Stack, child: Stack) -> Stack:
-    old, new = (stack.model_dump(by_alias=True, exclude_unset=True) for stack in (parent, child))
+    old = parent.model_dump(by_alias=True, exclude_unset=True)
+    new = child.model_dump(by_alias=True, exclude_unset=True)
     merged = _merge(old, new)
     # In these lists the first match wins, so the child's entries go first.
     for key in ("recipes", "frameworks", "errors"):

@@ -1,6 +1,7 @@
-"""A manifest leaves out `run.runners` where it is a shipped stack's own.
+"""Writes a stack's run options into a manifest, and reads them back.
 
-So manifests from before those settings run on clusters too, and a corrected resource name changes no id.
+A manifest leaves out `run.runners` when that is the same as in the shipped stack. The values then come from the
+installed envbuild. So a manifest of envbuild 0.1 runs on clusters too, and correcting a resource name changes no id.
 """
 
 from functools import cache
@@ -18,14 +19,20 @@ def to_record(stack: Stack) -> RunOptions:
 
 
 def of_manifest(manifest: Manifest) -> RunOptions:
-    """With the resource name for the manifest's own model of card."""
-    runners = manifest.run.runners if manifest.run.runners.compact() else _shipped(manifest.annotations.stack)
+    """Return the complete run options, with the Kubernetes resource for the manifest's card model."""
+    runners = manifest.run.runners
+    if not runners.compact():
+        runners = _shipped(manifest.annotations.stack)
     kubernetes = runners.kubernetes
     if manifest.model in kubernetes.resource_by_model:
         kubernetes = kubernetes.model_copy(update={"resource": kubernetes.resource_by_model[manifest.model]})
-    return manifest.run.model_copy(update={"runners": runners.model_copy(update={"kubernetes": kubernetes})})
+    runners = runners.model_copy(update={"kubernetes": kubernetes})
+    return manifest.run.model_copy(update={"runners": runners})
 
 
+# Shipped stacks are part of the installed package, so they do not change while the process runs.
 @cache
 def _shipped(name: str | None) -> RunnerOptions:
-    return load_stack(name).run.runners if name and name in shipped_names() else RunnerOptions()
+    if name and name in shipped_names():
+        return load_stack(name).run.runners
+    return RunnerOptions()
