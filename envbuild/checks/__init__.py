@@ -1,1 +1,1 @@
-"""Looks inside images and proves them on a device."""
+"""Defines the checks of an image, runs them in containers, and judges their results."""

@@ -1,4 +1,4 @@
-"""For each kind of check: the steps that it takes in the container, and what their results mean."""
+"""Turns each kind of check into steps for a container, and judges the results of those steps."""
 
 import random
 import re
@@ -13,40 +13,68 @@ from envbuild.foundation import survey
 from envbuild.model import versions
 from envbuild.model.evidence import Status
 from envbuild.model.manifest import CheckDefinition, Inventory
+from envbuild.model.proving import Framework, Kernel, Toolchain
 
-# Chosen anew in each run, so that a kernel's answer cannot be a constant.
+# The size is random, so that a kernel cannot pass by printing a constant.
 _KERNEL_SIZE = random.randrange(500, 1000)
 
 
 @dataclass(frozen=True)
 class Judged:
+    """The verdict on one check."""
+
     status: Status
     detail: str
+    # The step whose output goes into the check's log.
     step: StepResult | None = None
     data: dict[str, Any] | None = None
     remedy: str | None = None
 
 
 def steps_for(check: CheckDefinition, given: dict[str, Any] | None = None) -> list[Step]:
-    step: Step = {"name": check.name, "timeout": check.timeout}
+    """`given` has more arguments for a framework's probe, such as the address of the first node."""
     if check.pins:
         return pins_steps(check.pins, check.timeout)
     if check.toolchain:
-        compiler = [step | {"run": check.toolchain.run}] if check.toolchain.run else []
-        commands = enumerate(survey.sdk_commands(check.toolchain))
-        return [*compiler, *(step | {"name": f"/sdk/{index}", "run": command} for index, command in commands)]
+        return _toolchain_steps(check, check.toolchain)
     if check.framework:
-        module = f"{check.framework.probe}_{'collectives' if check.name == 'collectives' else 'checks'}"
-        probe = f"{module}:check_{check.name.replace('-', '_')}"
-        return [step | {"probe": probe, "given": check.framework.as_json() | (given or {}), "after": "import"}]
+        arguments = check.framework.as_json() | (given or {})
+        # With `after`, the step is skipped if the import hangs, since it would hang too.
+        return [_step(check, probe=_probe_name(check.name, check.framework), given=arguments, after="import")]
     if check.kernel:
-        write = f"printf %s {shlex.quote(check.kernel.source)} > {check.kernel.file}"
-        script = f'cd "$(mktemp -d)" && {write} && ({check.kernel.build}) && ./kernel {_KERNEL_SIZE}'
-        return [step | {"run": script, "needs_card": True}]
-    return [step | {"run": check.run, "needs_card": check.device}] if check.run else []
+        return [_step(check, run=_kernel_script(check.kernel), needs_card=True)]
+    if check.run:
+        return [_step(check, run=check.run, needs_card=check.device)]
+    # A testinfra check runs on the host.
+    return []
+
+
+def _step(check: CheckDefinition, **fields: object) -> Step:
+    return {"name": check.name, "timeout": check.timeout, **fields}
+
+
+def _toolchain_steps(check: CheckDefinition, toolchain: Toolchain) -> list[Step]:
+    steps = []
+    if toolchain.run:
+        steps.append(_step(check, run=toolchain.run))
+    for index, command in enumerate(survey.sdk_commands(toolchain)):
+        steps.append(_step(check, name=f"/sdk/{index}", run=command))
+    return steps
+
+
+def _probe_name(check_name: str, framework: Framework) -> str:
+    """Returns MODULE:FUNCTION in the folder `probes`, such as torch_checks:check_train_step."""
+    suffix = "collectives" if check_name == "collectives" else "checks"
+    return f"{framework.probe}_{suffix}:check_{check_name.replace('-', '_')}"
+
+
+def _kernel_script(kernel: Kernel) -> str:
+    write_source = f"printf %s {shlex.quote(kernel.source)} > {kernel.file}"
+    return f'cd "$(mktemp -d)" && {write_source} && ({kernel.build}) && ./kernel {_KERNEL_SIZE}'
 
 
 def judge(check: CheckDefinition, recorded: Inventory, plan: PlanResult) -> Judged:
+    """`recorded` is the inventory in the image's manifest."""
     if check.pins:
         return _judge_pins(check, recorded, plan)
     step = plan.steps.get(check.name)
@@ -55,51 +83,70 @@ def judge(check: CheckDefinition, recorded: Inventory, plan: PlanResult) -> Judg
     if check.toolchain and plan.steps:
         return _judge_toolchain(check, plan, step)
     if not step:
-        if check.framework and getattr(plan.steps.get("import"), "timed_out", False):
-            return Judged("not-run", "the import check timed out")
-        return Judged("failed", plan.trouble)
+        return _judge_missing_step(check, plan)
     if check.framework:
         return _judge_probe(check.framework.device, step)
-    return _judge_command(step, f"sum={_KERNEL_SIZE**2}" if check.kernel else check.expect)
+    if check.kernel:
+        return _judge_command(step, f"sum={_KERNEL_SIZE**2}")
+    return _judge_command(step, check.expect)
+
+
+def _judge_missing_step(check: CheckDefinition, plan: PlanResult) -> Judged:
+    import_step = plan.steps.get("import")
+    if check.framework and import_step and import_step.timed_out:
+        return Judged("not-run", "the import check timed out")
+    return Judged("failed", plan.trouble)
 
 
 def _judge_pins(check: CheckDefinition, recorded: Inventory, plan: PlanResult) -> Judged:
     assert check.pins
     step = plan.steps.get("/packages")
     if not step or step.data is None:
-        why = (step.error or step.output[-500:] or "it did not answer in time") if step else plan.trouble
-        return Judged("failed", f"The image's Python cannot list its packages: {why}", step)
+        reason = _why_no_data(step) if step else plan.trouble
+        return Judged("failed", f"The image's Python cannot list its packages: {reason}", step)
     observed = survey.inventory_of(recorded.interpreter or "", step.data, plan.steps["/system"].stdout)
     result = judge_pins(check.pins, observed, recorded)
     if result.status == "passed" and (check.pins.packages or check.pins.removed):
         step = plan.steps.get("/imports", StepResult("/imports", stderr=plan.trouble))
-        result = judge_imports(check.pins, step) or result
+        if failure := judge_imports(check.pins, step):
+            result = failure
     return Judged(result.status, result.detail, step, remedy=result.remedy)
+
+
+def _why_no_data(step: StepResult) -> str:
+    return step.error or step.output[-500:] or "it did not answer in time"
 
 
 def _judge_toolchain(check: CheckDefinition, plan: PlanResult, step: StepResult | None) -> Judged:
     toolchain = check.toolchain
     assert toolchain
-    said = ""
+    compiler_version = ""
     if toolchain.run and step:
         if toolchain.expect is not None and not toolchain.expect.strip():
             return _blank_expect(step)
         found = re.search(toolchain.expect or r"\S.*", step.stdout, re.MULTILINE)
         if step.exit_code or not found:
             return Judged("failed", f"`{toolchain.run}` failed: {_last_line(step) or 'it printed nothing'}", step)
-        said = f"; {found[0].strip()}"
-    readings = (plan.steps.get(f"/sdk/{index}") for index in range(len(toolchain.version)))
-    sdk = survey.read_sdk(toolchain, (reading.stdout if reading else "" for reading in readings))
+        compiler_version = f"; {found[0].strip()}"
+
+    sdk = _sdk_version(toolchain, plan)
     if not sdk:
-        tried = "; ".join(reader.run for reader in toolchain.version)
+        commands = "; ".join(reader.run for reader in toolchain.version)
         remedy = "Use a base that holds the whole SDK, or let the stack install it."
-        return Judged("failed", f"the SDK's version is not to be found (tried: {tried})", step, remedy=remedy)
+        return Judged("failed", f"the SDK's version was not found (tried: {commands})", step, remedy=remedy)
     if check.expect and not versions.is_within(sdk, check.expect):
+        detail = f"{toolchain.axis}: the cell says {check.expect}, the image has {sdk}"
         remedy = f"Use a base that holds {toolchain.axis} {check.expect}, or correct the axis."
-        return Judged(
-            "failed", f"{toolchain.axis}: the cell says {check.expect}, the image has {sdk}", step, None, remedy
-        )
-    return Judged("passed", f"{toolchain.axis} {sdk}{said}", step, {"sdk": sdk})
+        return Judged("failed", detail, step, remedy=remedy)
+    return Judged("passed", f"{toolchain.axis} {sdk}{compiler_version}", step, data={"sdk": sdk})
+
+
+def _sdk_version(toolchain: Toolchain, plan: PlanResult) -> str | None:
+    outputs = []
+    for index in range(len(toolchain.version)):
+        step = plan.steps.get(f"/sdk/{index}")
+        outputs.append(step.stdout if step else "")
+    return survey.read_sdk(toolchain, outputs)
 
 
 def _judge_probe(device: str, step: StepResult) -> Judged:
@@ -107,12 +154,15 @@ def _judge_probe(device: str, step: StepResult) -> Judged:
         ran_on = step.data.get("device", "")
         if ran_on.partition(":")[0] != device:
             return Judged("failed", f"it ran on '{ran_on}', not on {device}", step)
-        return Judged("passed", f"{step.data['summary']} on {ran_on}", step, step.data)
+        return Judged("passed", f"{step.data['summary']} on {ran_on}", step, data=step.data)
+    if step.error and step.kind in ("NoDevice", "TooFewDevices"):
+        return Judged("not-run", step.error, step)
     if step.error:
-        return Judged("not-run" if step.kind in ("NoDevice", "TooFewDevices") else "failed", step.error, step)
-    code = step.exit_code or 0
-    how = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
-    return Judged("failed", f"Python {how} before it answered", step)
+        return Judged("failed", step.error, step)
+    exit_code = step.exit_code or 0
+    if exit_code < 0:
+        return Judged("failed", f"Python was killed by signal {-exit_code} before it answered", step)
+    return Judged("failed", f"Python ended with status {exit_code} before it answered", step)
 
 
 def _judge_command(step: StepResult, expect: str | None) -> Judged:
@@ -132,11 +182,14 @@ def _judge_command(step: StepResult, expect: str | None) -> Judged:
 
 
 def _blank_expect(step: StepResult) -> Judged:
-    """A matrix or a stack is refused for this, but an older manifest may hold it."""
+    """A matrix or a stack with a blank `expect` is refused, but an older manifest may still have one."""
     remedy = "Set `expect` to what the command prints, and render again."
     return Judged("failed", "its `expect` is blank, which proves nothing", step, remedy=remedy)
 
 
 def _last_line(step: StepResult) -> str:
-    streams = (step.stderr, step.stdout) if step.exit_code else (step.stdout, step.stderr)
-    return next((text.strip().rpartition("\n")[2][:300] for text in streams if text.strip()), "")
+    """Prefers stderr if the command failed, and stdout if it succeeded."""
+    stdout, stderr = step.stdout.strip(), step.stderr.strip()
+    is_stderr_better = bool(step.exit_code and stderr) or not stdout
+    text = stderr if is_stderr_better else stdout
+    return text.rpartition("\n")[2][:300]

@@ -1,4 +1,4 @@
-"""The manifest of a cell that was built."""
+"""Makes the manifest of a cell that was built."""
 
 from envbuild.checks import definitions
 from envbuild.checks.pins import pins_of
@@ -42,6 +42,7 @@ def manifest_for(
 
 
 def _origins(locked: LockedCell) -> dict[str, WheelOrigin]:
+    """Lists the wheels that were built from a git commit, or with access to the network."""
     origins = {}
     for wheel in locked.wheels:
         build = wheel.built_from

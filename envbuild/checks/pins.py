@@ -1,8 +1,9 @@
-"""Compares what was declared with what is observed."""
+"""The `pins` check: compares the packages in an image with those that its lock and its manifest list."""
 
 import json
 import shlex
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
@@ -13,18 +14,22 @@ from envbuild.model.lock import LockedCell
 from envbuild.model.manifest import Inventory, Pins
 from envbuild.model.names import ENVIRONMENT_PYTHON
 
+_MAX_DIFFERENCES_SHOWN = 10
+
 
 def pins_of(
     locked: LockedCell, removed: set[str], wheels: dict[str, str], observed: Inventory, foundation: Inventory
 ) -> Pins:
-    """`wheels` has each version as the wheel's metadata gives it: some have a local label in the file's name alone."""
-    extra = sorted(item for item in observed.packages.items() - foundation.packages.items() if item[0] not in wheels)
-    extra += sorted(observed.system.items() - foundation.system.items())
+    """`wheels` has each wheel's version from its metadata. The file's name may add a local label, such as +cu12."""
+    added_packages = sorted(observed.packages.items() - foundation.packages.items())
+    added_os_packages = sorted(observed.system.items() - foundation.system.items())
+    unlocked = [f"{name} {version}" for name, version in added_packages if name not in wheels]
+    unlocked += [f"{name} {version}" for name, version in added_os_packages]
     return Pins(
         python=locked.python.version,
         packages=locked.from_base | wheels,
         system={deb.name: deb.version or "" for deb in locked.foundation.system},
-        unlocked=[f"{name} {version}" for name, version in extra],
+        unlocked=unlocked,
         deps_ignored=[wheel.name for wheel in locked.wheels if not wheel.deps],
         editable={wheel.name: wheel.editable.folder for wheel in locked.wheels if wheel.editable},
         removed=sorted(removed),
@@ -37,7 +42,7 @@ def pins_steps(pins: Pins, timeout: float) -> list[Step]:
         {"name": "/packages", "probe": "inventory:installed", "timeout": timeout},
     ]
     if pins.packages or pins.removed:
-        # Not the recorded interpreter, but whichever the image's entrypoint and PATH lead to.
+        # This step uses the `python` that a user gets from the entrypoint and PATH, and not the recorded interpreter.
         python = f"$(command -v python || command -v python3 || echo {ENVIRONMENT_PYTHON})"
         command = f'"{python}" -B {LAUNCHER} imports {shlex.quote(json.dumps(pins.editable))}'
         steps.append({"name": "/imports", "run": command, "timeout": timeout})
@@ -45,71 +50,84 @@ def pins_steps(pins: Pins, timeout: float) -> list[Step]:
 
 
 def judge_pins(pins: Pins, observed: Inventory, recorded: Inventory) -> Result:
-    differences = [
-        *_against("the lock", {"Python": pins.python} if pins.python else {}, {"Python": observed.python or "none"}),
-        *_against("the lock", pins.packages, observed.packages),
-        *_against("the lock", pins.system, observed.system),
-        *(f"{package} is in the image, not in the lock" for package in pins.unlocked),
-        *_not_removed(pins, observed.packages, "the image"),
-    ]
-    differences = differences or [
-        *_against("the manifest", recorded.packages, observed.packages),
-        *_against("the manifest", recorded.system, observed.system),
-        *_changed_files(pins, observed, recorded),
-    ]
+    differences = list(_differences_from_lock(pins, observed))
+    # The manifest would repeat most of the lock's differences.
+    if not differences:
+        differences = list(_differences_from_manifest(pins, observed, recorded))
     if differences:
         return _failure(differences, "Declare each package in the matrix, and let no other step add or change one.")
     detail = f"{len(observed.packages)} Python and {len(observed.system)} OS packages as pinned"
     return Result(name="pins", status="passed", detail=detail)
 
 
+def _differences_from_lock(pins: Pins, observed: Inventory) -> Iterator[str]:
+    if pins.python:
+        yield from _wrong_versions("the lock", {"Python": pins.python}, {"Python": observed.python or "none"})
+    yield from _wrong_versions("the lock", pins.packages, observed.packages)
+    yield from _wrong_versions("the lock", pins.system, observed.system)
+    for package in pins.unlocked:
+        yield f"{package} is in the image, not in the lock"
+    yield from _not_removed(pins, observed.packages, "the image")
+
+
+def _differences_from_manifest(pins: Pins, observed: Inventory, recorded: Inventory) -> Iterator[str]:
+    yield from _wrong_versions("the manifest", recorded.packages, observed.packages)
+    yield from _wrong_versions("the manifest", recorded.system, observed.system)
+    for name in pins.packages:
+        recorded_hash = recorded.package_files.get(name)
+        observed_hash = observed.package_files.get(name)
+        if recorded_hash and observed_hash and recorded_hash != observed_hash:
+            yield f"{name}: its files are not those that the manifest describes"
+
+
 def judge_imports(pins: Pins, step: StepResult) -> Result | None:
-    """A failure, if `python` in the started image would not import what the lock says."""
+    """Returns a failure if `python` in the running container would not import what the lock says."""
     remedy = (
         "Make the entrypoint, PATH, PYTHONPATH and the working folder lead to the locked packages, or set `python`."
     )
     try:
-        seen = json.loads(step.stdout.strip().rpartition("\n")[2])
+        report = json.loads(step.stdout.strip().rpartition("\n")[2])
     except ValueError:
         return _failure([f"`python` cannot list its packages: {step.output.strip()[-300:]}"], remedy)
-
-    differences = list(_not_removed(pins, seen["packages"], f"`python` ({seen['executable']})"))
-    for name, version in pins.packages.items():
-        if not _is_same(version, seen["packages"].get(name)):
-            found = seen["packages"].get(name, "none")
-            differences.append(f"{name}: the lock says {version}, and `python` ({seen['executable']}) has {found}")
-            continue
-        for module, origin in seen["foreign"][name].items():
-            differences.append(f"{name}: `import {module}` loads {origin}, which is no file of {name} {version}")
-        differences += [f"{name}: {trouble}" for trouble in seen["misplaced"].get(name, ())]
+    differences = list(_import_differences(pins, report))
     return _failure(differences, remedy) if differences else None
 
 
+def _import_differences(pins: Pins, report: dict[str, Any]) -> Iterator[str]:
+    """`report` is what probes/imports.py printed."""
+    python = f"`python` ({report['executable']})"
+    installed = report["packages"]
+    yield from _not_removed(pins, installed, python)
+    for name, version in pins.packages.items():
+        if not _is_same_version(version, installed.get(name)):
+            yield f"{name}: the lock says {version}, and {python} has {installed.get(name, 'none')}"
+            continue
+        for module, origin in report["foreign"][name].items():
+            yield f"{name}: `import {module}` loads {origin}, which is not a file of {name} {version}"
+        for problem in report["misplaced"].get(name, ()):
+            yield f"{name}: {problem}"
+
+
 def _failure(differences: list[str], remedy: str) -> Result:
-    more = f"; and {len(differences) - 10} more" if len(differences) > 10 else ""
-    return Result(name="pins", status="failed", detail="; ".join(differences[:10]) + more, remedy=remedy)
+    detail = "; ".join(differences[:_MAX_DIFFERENCES_SHOWN])
+    if len(differences) > _MAX_DIFFERENCES_SHOWN:
+        detail += f"; and {len(differences) - _MAX_DIFFERENCES_SHOWN} more"
+    return Result(name="pins", status="failed", detail=detail, remedy=remedy)
 
 
-def _not_removed(pins: Pins, packages: Mapping[str, str], holder: str) -> Iterator[str]:
+def _not_removed(pins: Pins, packages: Mapping[str, str], where: str) -> Iterator[str]:
     for name in pins.removed:
         if name in packages:
-            yield f"{name}: the matrix removes it, and {holder} has {packages[name]}"
+            yield f"{name}: the matrix removes it, and {where} has {packages[name]}"
 
 
-def _changed_files(pins: Pins, observed: Inventory, recorded: Inventory) -> Iterator[str]:
-    for name in pins.packages:
-        expected, found = recorded.package_files.get(name), observed.package_files.get(name)
-        if expected and found and expected != found:
-            yield f"{name}: its files are not those that the manifest describes"
-
-
-def _against(authority: str, declared: Mapping[str, str], observed: Mapping[str, str]) -> Iterator[str]:
+def _wrong_versions(document: str, declared: Mapping[str, str], observed: Mapping[str, str]) -> Iterator[str]:
     for name, version in declared.items():
-        if not _is_same(version, observed.get(name)):
-            yield f"{name}: {authority} says {version}, the image has {observed.get(name, 'none')}"
+        if not _is_same_version(version, observed.get(name)):
+            yield f"{name}: {document} says {version}, the image has {observed.get(name, 'none')}"
 
 
-def _is_same(declared: str, observed: str | None) -> bool:
+def _is_same_version(declared: str, observed: str | None) -> bool:
     try:
         return declared == observed or Version(declared) == Version(observed or "")
     except InvalidVersion:

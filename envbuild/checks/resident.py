@@ -9,60 +9,75 @@ from envbuild.checks.steps import Plan, PlanResult, Step, StepResult
 from envbuild.errors import Unavailable
 from envbuild.runners.runner import INBOX, Container, Runner
 
-_SLACK = 60
+# The supervisor ends a step at its deadline. The host waits this much longer for the result to arrive.
+_SPARE_SECONDS = 60
 
 
 class Resident:
-    """It starts when it is first asked, and again after `close`."""
+    """The container starts at the first `ask`, and again at the first one after `close`."""
 
     def __init__(self, runner: Runner, plan: Plan, node: str | None) -> None:
-        self._runner, self._plan, self._node = runner, plan, node
-        self._running: Future[PlanResult] | None = None
+        self._runner = runner
+        self._plan = plan
+        self._node = node
+        self._job: Future[PlanResult] | None = None
         self._container: Container | None = None
 
-    def _start(self) -> None:
-        self._results: queue.Queue[StepResult | None] = queue.Queue()
-        self._asked = 0
-
-        def heard(container: Container, result: StepResult) -> None:
-            self._container = container
-            self._results.put(result)
-
-        pool = ThreadPoolExecutor(1)
-        self._running = pool.submit(replace(self._plan, on_result=heard).run, self._runner, self._node)
-        self._running.add_done_callback(lambda _: self._results.put(None))
-        pool.shutdown(wait=False)
-        self._results.get()
-
     def ask(self, step: Step) -> StepResult:
-        if not self._running:
-            self._start()
-        assert self._running
-        if self._container and not self._running.done():
-            self._container.put({f"{INBOX}/{self._asked}.json": json.dumps(step).encode()})
-            self._asked += 1
+        """Runs the step in the container, and waits for its result."""
+        job = self._job or self._start()
+        if self._container and not job.done():
+            self._container.put({f"{INBOX}/{self._steps_sent}.json": json.dumps(step).encode()})
+            self._steps_sent += 1
             try:
-                if result := self._results.get(timeout=step["timeout"] + _SLACK):
-                    return result
+                result = self._results.get(timeout=step["timeout"] + _SPARE_SECONDS)
             except queue.Empty:
                 self.close()
                 return StepResult(step["name"], timed_out=True)
-        ended, self._running, self._container = self._running, None, None
-        if hold_up := ended.result().hold_up:
-            raise Unavailable("job-not-run", f"The job did not run: {hold_up.reason}", hold_up.remedy)
-        if not ended.result().container_started:
-            message = f"The container did not start: {ended.result().trouble}"
-            raise Unavailable("job-not-run", message, "`envbuild test` on that environment says more.")
-        return StepResult(step["name"], error=ended.result().trouble)
+            if result:
+                return result
+        # The container has ended, or it never started.
+        self._job = None
+        self._container = None
+        return _result_after_end(step, job.result())
 
     def close(self) -> None:
         """Returns once the container is gone."""
-        running, self._running = self._running, None
-        if running:
-            # One that is still starting has nothing to kill yet.
-            while not self._container and not running.done():
+        job = self._job
+        self._job = None
+        if job:
+            # A container that is still starting cannot be killed yet.
+            while not self._container and not job.done():
                 self._results.get()
             if self._container:
                 self._container.kill()
-            running.exception()
+            # This waits for the job's end, and does not raise its error.
+            job.exception()
         self._container = None
+
+    def _start(self) -> Future[PlanResult]:
+        # None in this queue says that the job has ended.
+        self._results: queue.Queue[StepResult | None] = queue.Queue()
+        self._steps_sent = 0
+
+        def on_result(container: Container, result: StepResult) -> None:
+            self._container = container
+            self._results.put(result)
+
+        plan = replace(self._plan, on_result=on_result)
+        pool = ThreadPoolExecutor(1)
+        self._job = pool.submit(plan.run, self._runner, self._node)
+        self._job.add_done_callback(lambda _: self._results.put(None))
+        pool.shutdown(wait=False)
+        # The supervisor's first result only says that it has started.
+        self._results.get()
+        return self._job
+
+
+def _result_after_end(step: Step, plan: PlanResult) -> StepResult:
+    if plan.hold_up:
+        raise Unavailable("job-not-run", f"The job did not run: {plan.hold_up.reason}", plan.hold_up.remedy)
+    if not plan.container_started:
+        message = f"The container did not start: {plan.trouble}"
+        raise Unavailable("job-not-run", message, "Run `envbuild test` on that environment to see why.")
+    return StepResult(step["name"], error=plan.trouble)

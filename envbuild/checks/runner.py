@@ -1,4 +1,4 @@
-"""Runs an environment's checks on one engine, and turns what happened into evidence."""
+"""Runs an environment's checks on one runner, and turns what happened into evidence."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,12 +19,13 @@ from envbuild.model.proving import KnownError
 from envbuild.runners.runner import Access, Cluster, DeviceAccess, HoldUp, Runner
 from envbuild.stacks.readers import diagnose, model_of
 
-_KEPT_OUTPUT = 8000
+# Evidence keeps this many characters of a check's output. The log has all of it.
+_MAX_OUTPUT = 8000
 
 
 @dataclass(frozen=True)
 class _Attempt:
-    """What one container showed."""
+    """The results of one container, and the host that it ran on."""
 
     plan: PlanResult
     host: Host
@@ -33,7 +34,7 @@ class _Attempt:
 
 @dataclass
 class CheckRun:
-    """One environment on one engine."""
+    """Runs the checks of one environment on one runner."""
 
     runner: Runner
     manifest: Manifest
@@ -42,9 +43,9 @@ class CheckRun:
     device_access: DeviceAccess
     logs: Path
     allow_host_tests: bool = False
-    # If False, a container that does not start or a card that does not answer is no failure of the image.
+    # If False, a container that does not start or a card that does not answer is not a failure of the image.
     must_start: bool = True
-    # The user's own, which a check keeps when it has to run with no card.
+    # The user's own mounts. A check gets them also when it has to run with no card.
     mounts: Sequence[str] = ()
 
     @property
@@ -61,74 +62,90 @@ class CheckRun:
     def run_on(
         self, nodes: Sequence[str | None], checks: Sequence[CheckDefinition], given: dict[str, Any] | None = None
     ) -> list[Evidence]:
-        """Once on each node. With None, the runner chooses."""
-        steps = [step for check in checks for step in kinds.steps_for(check, given)]
-        attempts = self._with_cardless_steps(self._attempts(steps, nodes), checks)
+        """Runs the checks once on each node. For a node of None, the runner chooses."""
+        attempts = self._attempts(_steps_of(checks, given), nodes)
+        attempts = self._retry_without_cards(attempts, checks)
         return [self._evidence(attempt, checks) for attempt in attempts]
 
     def run_together(self, count: int, check: CheckDefinition, given: dict[str, Any]) -> list[Evidence]:
-        """On that many of a cluster's nodes, which it chooses."""
+        """Runs one check across `count` nodes of a cluster. The cluster chooses the nodes."""
         assert isinstance(self.runner, Cluster)
         if self.device_access.obstacle:
             return [self.run([check])]
         plans = self._plan_with_cards(kinds.steps_for(check, given)).run_together(self.runner, count)
-        attempts = list(map(self._read, plans))
-        # The others have waited in vain for a node with no card, which is no failure of theirs.
-        blocked = [attempt for attempt in attempts if attempt.obstacle]
-        return [self._evidence(attempt, [check]) for attempt in blocked[:1] or attempts]
+        attempts = [self._attempt_from(plan) for plan in plans]
+        for attempt in attempts:
+            # The other nodes only waited for this one, so their results say nothing.
+            if attempt.obstacle:
+                return [self._evidence(attempt, [check])]
+        return [self._evidence(attempt, [check]) for attempt in attempts]
 
     def _plan_with_cards(self, steps: Sequence[Step]) -> Plan:
-        """It first asks for driver and cards, in the same container."""
-        return Plan(
-            self.manifest, self.image, [*device_steps(self.manifest.run.reader), *steps], self.device_access.access
-        )
+        """The plan first asks the vendor's tool for the driver and the cards, in the same container."""
+        all_steps = [*device_steps(self.manifest.run.reader), *steps]
+        return Plan(self.manifest, self.image, all_steps, self.device_access.access)
 
     def _attempts(self, steps: Sequence[Step], nodes: Sequence[str | None]) -> list[_Attempt]:
         plan = self._plan_with_cards(steps)
-        # Only a job shows which node a cluster chooses.
-        is_needed = plan.steps or isinstance(self.runner, Cluster)
-        if self.device_access.obstacle or not is_needed:
-            return [self._read(PlanResult(node=node)) for node in nodes]
-        return list(map(self._read, plan.run_on(self.runner, nodes)))
+        # A cluster gets a job even with no steps, because only a job shows which node it chooses.
+        needs_container = plan.steps or isinstance(self.runner, Cluster)
+        if needs_container and not self.device_access.obstacle:
+            results = plan.run_on(self.runner, nodes)
+        else:
+            results = [PlanResult(node=node) for node in nodes]
+        return [self._attempt_from(result) for result in results]
 
-    def _read(self, plan: PlanResult) -> _Attempt:
+    def _attempt_from(self, plan: PlanResult) -> _Attempt:
         host = Host(name=plan.node or self.runner.name, runtime=self.device_access.runtime)
+        obstacle = self._start_obstacle(plan)
         reader = self.manifest.run.reader
-        if self.device_access.obstacle:
-            return _Attempt(plan, host, Obstacle("not-run", self.device_access.obstacle))
-        if plan.hold_up:
-            return _Attempt(plan, host, _held_up(plan.hold_up))
-        if not plan.container_started and (reader or host.runtime != self.runner.plain_runtime):
-            detail = f"no container starts with {host.runtime or 'the cards'}: {plan.trouble}"
-            return _Attempt(plan, host, Obstacle("not-run", detail, diagnose(self._errors, plan.trouble, "")))
-        if not (plan.container_started or self.must_start):
-            return _Attempt(plan, host, Obstacle("not-run", f"the container did not start: {plan.trouble}"))
-        if not reader:
-            return _Attempt(plan, host)
-        seen, obstacle = judge_devices(reader, device_results(plan), self._errors)
+        if obstacle or not reader:
+            return _Attempt(plan, host, obstacle)
+
+        observed, obstacle = judge_devices(reader, device_results(plan), self._errors)
         if obstacle and obstacle.is_silence and not self.must_start:
             obstacle = replace(obstacle, status="not-run")
-        return _Attempt(plan, seen.model_copy(update={"name": host.name, "runtime": host.runtime}), obstacle)
+        return _Attempt(plan, observed.model_copy(update={"name": host.name, "runtime": host.runtime}), obstacle)
+
+    def _start_obstacle(self, plan: PlanResult) -> Obstacle | None:
+        """Says why the container did not start, unless that is the fault of the image."""
+        if self.device_access.obstacle:
+            return Obstacle("not-run", self.device_access.obstacle)
+        if plan.hold_up:
+            return _obstacle_from(plan.hold_up)
+        if plan.container_started:
+            return None
+        runtime = self.device_access.runtime
+        if self.manifest.run.reader or runtime != self.runner.plain_runtime:
+            detail = f"no container starts with {runtime or 'the cards'}: {plan.trouble}"
+            return Obstacle("not-run", detail, known=diagnose(self._errors, plan.trouble, ""))
+        if not self.must_start:
+            return Obstacle("not-run", f"the container did not start: {plan.trouble}")
+        return None
 
     @property
     def _needs_card(self) -> bool:
         return any(check.device for check in self.manifest.checks)
 
-    def _with_cardless_steps(self, attempts: list[_Attempt], checks: Sequence[CheckDefinition]) -> list[_Attempt]:
-        """With no cards, what needs none still runs; unless that is everything, and would pass for a full test."""
-        steps = [step for check in checks if not check.device for step in kinds.steps_for(check)]
+    def _retry_without_cards(self, attempts: list[_Attempt], checks: Sequence[CheckDefinition]) -> list[_Attempt]:
+        """Where no container could get the cards, runs the checks that need no card in a plain container."""
+        steps = _steps_of([check for check in checks if not check.device])
+        # If no check needs a card, all would pass, and it would look as if the image had run with the cards.
         if not (steps and self._needs_card):
             return attempts
-        again = [index for index, attempt in enumerate(attempts) if _may_run_without_cards(attempt)]
-        nodes = [attempts[index].plan.node for index in again]
+        indexes = [index for index, attempt in enumerate(attempts) if _may_run_without_cards(attempt)]
+        nodes = [attempts[index].plan.node for index in indexes]
         plans = Plan(self.manifest, self.image, steps, Access(mounts=self.mounts)).run_on(self.runner, nodes)
-        completed = list(attempts)
-        for index, plan in zip(again, plans, strict=True):
-            if not (plan.container_started or plan.hold_up or self.must_start):
-                plan = replace(plan, hold_up=HoldUp(f"the container did not start: {plan.trouble}", "Try again."))
-            host = attempts[index].host.model_copy(update={"name": plan.node or attempts[index].host.name})
-            completed[index] = replace(attempts[index], plan=plan, host=host)
-        return completed
+        updated = list(attempts)
+        for index, plan in zip(indexes, plans, strict=True):
+            updated[index] = self._with_retry(attempts[index], plan)
+        return updated
+
+    def _with_retry(self, attempt: _Attempt, plan: PlanResult) -> _Attempt:
+        if not (plan.container_started or plan.hold_up or self.must_start):
+            plan = replace(plan, hold_up=HoldUp(f"the container did not start: {plan.trouble}", "Try again."))
+        host = attempt.host.model_copy(update={"name": plan.node or attempt.host.name})
+        return replace(attempt, plan=plan, host=host)
 
     def _evidence(self, attempt: _Attempt, checks: Sequence[CheckDefinition]) -> Evidence:
         plan, obstacle = attempt.plan, attempt.obstacle
@@ -136,15 +153,22 @@ class CheckRun:
         results = []
         for check in checks:
             if obstacle and (check.device or not self._needs_card):
-                results.append(_record(check, _blocked(check, obstacle), obstacle.known, logs))
-                # One failure says it; the rest did not run.
+                results.append(_blocked_result(check, obstacle, logs))
+                # Only the first check fails for an obstacle. The others count as not run.
                 obstacle = replace(obstacle, status="not-run")
             elif plan.hold_up:
-                results.append(_record(check, _blocked(check, _held_up(plan.hold_up)), None, logs))
+                results.append(_blocked_result(check, _obstacle_from(plan.hold_up), logs))
             else:
-                results.append(self._result(check, self._judge(check, attempt), plan, logs))
-        host = self._completed(attempt.host, results)
+                results.append(self._result(check, attempt, logs))
+        host = self._with_frameworks_card(attempt.host, results)
         return Evidence(manifest=self.manifest.id, time=now(), host=host, checks=results)
+
+    def _result(self, check: CheckDefinition, attempt: _Attempt, logs: Path) -> Result:
+        judged = self._judge(check, attempt)
+        known = self._known_error(check, judged)
+        if known and known.status == "not-run":
+            judged = replace(judged, status="not-run")
+        return _record(check, _with_entrypoint_verdict(check, judged, attempt.plan), known, logs)
 
     def _judge(self, check: CheckDefinition, attempt: _Attempt) -> Judged:
         if check.testinfra is not None:
@@ -152,38 +176,42 @@ class CheckRun:
                 return Judged("not-run", "it runs code on this host", remedy="Pass --allow-host-tests to allow that.")
             access = Access() if attempt.obstacle else self.device_access.access
             return run_testinfra(self.runner, self.image, check, access, attempt.plan.node)
-        judged, cards = kinds.judge(check, self.manifest.inventory, attempt.plan), attempt.host.devices
+        judged = kinds.judge(check, self.manifest.inventory, attempt.plan)
+        cards = attempt.host.devices
         if judged.step and judged.step.kind == "NoDevice" and cards:
             return replace(judged, status="failed", detail=f"{judged.detail}, though the host has a {cards[0]}")
         return judged
 
-    def _result(self, check: CheckDefinition, judged: Judged, plan: PlanResult, logs: Path) -> Result:
-        known = None
-        if judged.status != "passed" and not (check.pins or judged.remedy):
-            known = diagnose(self._errors, judged.detail, judged.step.output if judged.step else "")
-            if known and known.status == "not-run":
-                # A wrong answer is a failure, whatever else was printed on the way.
-                if check.device and not (judged.step and judged.step.kind == "Failed"):
-                    judged = replace(judged, status="not-run")
-                else:
-                    known = None
-        if plan.entrypoint_error and judged.status == "passed":
-            detail = f"the image's entrypoint cannot start: {plan.entrypoint_error}"
-            judged = Judged("failed", detail, judged.step, remedy="Correct `entrypoint`, or make its file executable.")
-        elif plan.passed_entrypoint and check.pins:
-            judged = replace(judged, detail=f"{judged.detail}; checks ran past the entrypoint, which ignores arguments")
-        return _record(check, judged, known, logs)
+    def _known_error(self, check: CheckDefinition, judged: Judged) -> KnownError | None:
+        """Looks for the cause of a failure among the errors that the stack lists."""
+        if judged.status == "passed" or check.pins or judged.remedy:
+            return None
+        known = diagnose(self._errors, judged.detail, judged.step.output if judged.step else "")
+        if known and known.status == "not-run":
+            # Such an error blames the host. It cannot excuse a wrong answer, or a check that needs no card.
+            is_wrong_answer = judged.step and judged.step.kind == "Failed"
+            if is_wrong_answer or not check.device:
+                return None
+        return known
 
-    def _completed(self, host: Host, results: Sequence[Result]) -> Host:
-        """The framework names the card where the vendor's tool could not be read."""
-        card = next((result.data["card"] for result in results if result.data.get("card")), None)
-        reader = self.manifest.run.reader
-        if host.devices or not card:
+    def _with_frameworks_card(self, host: Host, results: Sequence[Result]) -> Host:
+        """If the vendor's tool could not be read, takes the card's name from the framework."""
+        cards = [result.data["card"] for result in results if result.data.get("card")]
+        if host.devices or not cards:
             return host
-        return host.model_copy(update={"devices": [card], "model": model_of(reader, card) if reader else card})
+        reader = self.manifest.run.reader
+        model = model_of(reader, cards[0]) if reader else cards[0]
+        return host.model_copy(update={"devices": cards[:1], "model": model})
 
 
-def _held_up(hold_up: HoldUp) -> Obstacle:
+def _steps_of(checks: Sequence[CheckDefinition], given: dict[str, Any] | None = None) -> list[Step]:
+    steps = []
+    for check in checks:
+        steps += kinds.steps_for(check, given)
+    return steps
+
+
+def _obstacle_from(hold_up: HoldUp) -> Obstacle:
     return Obstacle("not-run", hold_up.reason, remedy=hold_up.remedy)
 
 
@@ -193,26 +221,43 @@ def _may_run_without_cards(attempt: _Attempt) -> bool:
     return bool(attempt.obstacle) and not attempt.plan.steps
 
 
-def _blocked(check: CheckDefinition, obstacle: Obstacle) -> Judged:
+def _with_entrypoint_verdict(check: CheckDefinition, judged: Judged, plan: PlanResult) -> Judged:
+    """A check that had to bypass a broken entrypoint must not pass, since a user's container would not start."""
+    if plan.entrypoint_error and judged.status == "passed":
+        detail = f"the image's entrypoint cannot start: {plan.entrypoint_error}"
+        return Judged("failed", detail, judged.step, remedy="Correct `entrypoint`, or make its file executable.")
+    if plan.bypassed_entrypoint and check.pins:
+        return replace(judged, detail=f"{judged.detail}; checks ran past the entrypoint, which ignores arguments")
+    return judged
+
+
+def _blocked_result(check: CheckDefinition, obstacle: Obstacle, logs: Path) -> Result:
     step = StepResult(check.name, stdout=obstacle.output)
-    return Judged(obstacle.status, obstacle.detail, step, remedy=obstacle.remedy)
+    judged = Judged(obstacle.status, obstacle.detail, step, remedy=obstacle.remedy)
+    return _record(check, judged, obstacle.known, logs)
 
 
 def _record(check: CheckDefinition, judged: Judged, known: KnownError | None, logs: Path) -> Result:
+    """Writes the check's log, and returns its result."""
     output = judged.step.output if judged.step else ""
     log = logs / f"{check.name}.log"
     files.write_text(log, f"{output}\n{check.name} {judged.status}: {judged.detail}\n".lstrip())
-    if len(output) > _KEPT_OUTPUT:
-        output = f"{output[: _KEPT_OUTPUT // 2]}\n[...]\n{output[-_KEPT_OUTPUT // 2 :]}"
     return Result(
         name=check.name,
         status=judged.status,
         detail=judged.detail[:2000],
         optional=check.optional,
-        cause=known and known.cause,
+        cause=known.cause if known else None,
         remedy=known.remedy if known else judged.remedy,
-        seconds=judged.step and judged.step.seconds,
+        seconds=judged.step.seconds if judged.step else None,
         data=judged.data or {},
         log=str(log),
-        output="" if judged.status == "passed" else output,
+        output="" if judged.status == "passed" else _shortened(output),
     )
+
+
+def _shortened(output: str) -> str:
+    if len(output) <= _MAX_OUTPUT:
+        return output
+    half = _MAX_OUTPUT // 2
+    return f"{output[:half]}\n[...]\n{output[-half:]}"

@@ -161,8 +161,8 @@ def test_pins_fails_where_the_started_image_imports_something_else(project, engi
     *failed, passed = (check(cell, "pins") for cell in project("render", code=1)["cells"])
     assert [one["detail"].partition("; checks")[0] for one in failed] == [
         "toy: the lock says 2, and `python` (/opt/other/bin/python) has 1",
-        *["toy: `import toy` loads /old/toy.py, which is no file of toy 2"] * 2,
-        "toy: `import toy` loads /alike/toy/__init__.py, which is no file of toy 2",
+        *["toy: `import toy` loads /old/toy.py, which is not a file of toy 2"] * 2,
+        "toy: `import toy` loads /alike/toy/__init__.py, which is not a file of toy 2",
     ]
     assert passed["status"] == "passed" and "In the working folder, /old/toy.py would hide" in project.stderr
 

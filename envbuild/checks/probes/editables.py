@@ -1,4 +1,4 @@
-"""Whether this Python imports an editable install from the folder that holds its source."""
+"""Checks that this Python imports an editable install from the folder that holds its source."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from .inventory import (  # type: ignore[import-untyped]
     modules_in,
 )
 
-# They lie beside a project's code, and are no part of it.
+# These modules lie beside a project's code, and are not part of it.
 _TOOL_FILES = {"setup", "conftest", "noxfile", "versioneer", "hatch_build", "pdm_build"}
 
 
 def misplaced(distribution: Distribution, folder: str) -> list[str]:
-    """What is wrong, in words."""
+    """Returns a message for each reason why the package would not be imported from `folder`."""
     try:
         if not os.listdir(folder):
             return [f"{folder} is empty"]
@@ -39,11 +39,11 @@ def misplaced(distribution: Distribution, folder: str) -> list[str]:
         return [f"`import {modules[0]}` finds nothing, though the source is in {folder}"]
 
     own_files = {os.path.realpath(f"{distribution.site}/{path}") for path, _, _ in distribution.record()}
-    troubles = []
+    problems = []
     for spec in found:
         if origin := _foreign_origin(spec, os.path.realpath(folder), own_files):
-            troubles.append(f"`import {spec.name}` loads {origin}, and not the source in {folder}")
-    return troubles
+            problems.append(f"`import {spec.name}` loads {origin}, and not the source in {folder}")
+    return problems
 
 
 def _likely_modules(distribution: Distribution, folder: str) -> set[str]:
@@ -67,7 +67,7 @@ def _search_path_entries(distribution: Distribution) -> Iterator[str]:
 
 def _modules_under(root: str) -> list[str]:
     names = os.listdir(root) if os.path.isdir(root) else []
-    paths = [*names, *(f"{name}/__init__.py" for name in names)]
+    paths = names + [f"{name}/__init__.py" for name in names]
     return list(modules_in(path for path in paths if os.path.isfile(f"{root}/{path}")))
 
 
@@ -79,6 +79,7 @@ def _find(module: str) -> ModuleSpec | None:
 
 
 def _foreign_origin(spec: ModuleSpec, folder: str, own_files: set[str]) -> str | None:
+    """Returns where the module is loaded from, if that is outside the editable install."""
     if not (spec.origin and os.path.isfile(spec.origin)):
         return _foreign_namespace(list(spec.submodule_search_locations or ()), folder)
     origin = os.path.realpath(spec.origin)
@@ -90,7 +91,7 @@ def _foreign_origin(spec: ModuleSpec, folder: str, own_files: set[str]) -> str |
 
 
 def _foreign_namespace(locations: list[str], folder: str) -> str | None:
-    """Started in /work, Python takes the project's folder /work/app for the package app, which is then empty."""
+    """If Python starts in /work, it imports the project's folder /work/app as an empty namespace package `app`."""
     for location in locations:
         # setuptools marks a namespace that its own hook serves.
         if location.startswith("__editable__"):

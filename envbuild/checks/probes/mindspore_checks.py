@@ -11,16 +11,16 @@ from . import reference
 from .outcomes import require
 
 
-def _open(framework: dict[str, Any]) -> str:
-    wanted: str = framework["device"]
-    if mindspore.get_context("device_target") != wanted:
+def _select_device(framework: dict[str, Any]) -> str:
+    device: str = framework["device"]
+    if mindspore.get_context("device_target") != device:
         if hasattr(mindspore, "set_device"):
-            mindspore.set_device(wanted)
+            mindspore.set_device(device)
         else:
-            mindspore.set_context(device_target=wanted)
+            mindspore.set_context(device_target=device)
     target = mindspore.get_context("device_target")
-    require(target == wanted, f"MindSpore's target is {target}, not {wanted}")
-    return wanted
+    require(target == device, f"MindSpore's target is {target}, not {device}")
+    return device
 
 
 def _tensor(values: Any) -> Any:
@@ -28,14 +28,15 @@ def _tensor(values: Any) -> Any:
 
 
 def _values(result: Any, device: str) -> Any:
-    """Newer releases say where a result lies."""
-    place = getattr(result, "device", None)
-    require(not isinstance(place, str) or place.startswith(device), f"the work ran on {place}, not on {device}")
+    """Copies a result to the host. Newer releases also say which device holds it, and that is checked."""
+    location = getattr(result, "device", None)
+    if isinstance(location, str):
+        require(location.startswith(device), f"the work ran on {location}, not on {device}")
     return result.asnumpy().tolist()
 
 
 def check_import(framework: dict[str, Any]) -> dict[str, Any]:
-    device = _open(framework)
+    device = _select_device(framework)
     values = _tensor([0, 1, 2])
     back = _values(values + values, device)
     require(back == [0, 2, 4], f"a numpy round trip gave {back}")
@@ -43,13 +44,13 @@ def check_import(framework: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_matmul(framework: dict[str, Any]) -> dict[str, Any]:
-    device = _open(framework)
+    device = _select_device(framework)
     product = mindspore.ops.matmul(*map(_tensor, reference.factors()))
     return {**reference.judge_product(_values(product, device), framework["tolerance"]), "device": device}
 
 
 def check_train_step(framework: dict[str, Any]) -> dict[str, Any]:
-    device = _open(framework)
+    device = _select_device(framework)
     mindspore.set_seed(0)
     model = mindspore.nn.SequentialCell(mindspore.nn.Dense(16, 32), mindspore.nn.Tanh(), mindspore.nn.Dense(32, 4))
     inputs, targets = _tensor(reference.rows(32, 16, 3)), _tensor(reference.rows(32, 4, 4))

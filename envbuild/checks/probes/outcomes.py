@@ -1,4 +1,4 @@
-"""How a probe says no."""
+"""The exceptions by which a probe reports that its check did not pass."""
 
 
 class Failed(Exception):
@@ -13,6 +13,6 @@ class TooFewDevices(Exception):
     """The check needs more cards than there are."""
 
 
-def require(condition: object, otherwise: str) -> None:
+def require(condition: object, message: str) -> None:
     if not condition:
-        raise Failed(otherwise)
+        raise Failed(message)

@@ -1,4 +1,4 @@
-"""Inputs and expected values in plain Python floats, apart from any framework."""
+"""Inputs and expected values in plain Python floats, computed without any framework."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ STEP_SIZE = 0.3
 
 
 def rows(height: int, width: int, seed: int) -> Rows:
-    """Values that float32 holds exactly, so that the inputs add no error."""
+    """Returns values that float32 holds exactly, so that the inputs add no error."""
     generator = random.Random(seed)
     return [[generator.randrange(-(2**20), 2**20) / 2**20 for _ in range(width)] for _ in range(height)]
 
@@ -25,11 +25,15 @@ def factors() -> tuple[Rows, Rows]:
 def judge_product(product: Rows, tolerance: float) -> dict[str, Any]:
     left, right = factors()
     columns = list(zip(*right))
-    expected = [math.fsum(a * b for a, b in zip(row, column)) for row in left for column in columns]
+    expected = []
+    for row in left:
+        for column in columns:
+            expected.append(math.fsum(a * b for a, b in zip(row, column)))
     computed = [value for row in product for value in row]
     require(len(computed) == len(expected), f"the product has {len(computed)} values, not {len(expected)}")
     require(all(map(math.isfinite, computed)), "the product holds NaN or infinity")
-    error = max(abs(ours - theirs) for ours, theirs in zip(computed, expected)) / max(map(abs, expected))
+    largest_difference = max(abs(value - reference) for value, reference in zip(computed, expected))
+    error = largest_difference / max(map(abs, expected))
     require(error <= tolerance, f"the product is wrong: relative error {error:.1e}, and {tolerance:.0e} is allowed")
     return {"summary": f"relative error {error:.1e}", "error": error}
 

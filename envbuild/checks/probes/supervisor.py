@@ -1,6 +1,13 @@
 """The container's main process: runs each step of a plan with a deadline, and prints one line for each.
 
 Probes share one worker, so the framework is imported once. A crash or hang costs only the step that it happens in.
+
+A step has a `name` and a `timeout`, and these keys:
+    probe        MODULE:FUNCTION, which the worker calls with the value of `given`
+    run          a shell command, for a step with no `probe`
+    needs_card   the worker is ended before the command starts
+    most_output  how many bytes of the command's output are kept
+    after        the step is skipped if the step of that name has timed out
 """
 
 from __future__ import annotations
@@ -16,12 +23,12 @@ import sys
 import time
 from typing import Any, Iterator
 
-MOST_OUTPUT = 256 << 10
+MAX_OUTPUT = 256 << 10
 LAUNCHER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "launch.py")
 
 
 class Child:
-    """A process whose output is collected within bounds."""
+    """A process whose output is collected, with limits on time and size. The worker also has a pipe for replies."""
 
     def __init__(self, command: list[str], *, is_worker: bool = False) -> None:
         self.replies, reply_end = os.pipe()
@@ -37,31 +44,45 @@ class Child:
         assert self.process.stdout and self.process.stderr
         self.streams = {"stdout": self.process.stdout.fileno(), "stderr": self.process.stderr.fileno()}
 
-    def collect(self, timeout: float, most: int = MOST_OUTPUT) -> dict[str, Any]:
-        """Until the process ends, a reply is whole, or the time is up."""
+    def collect(self, timeout: float, max_output: int = MAX_OUTPUT) -> dict[str, Any]:
+        """Waits until the process ends, a whole reply has come, or the time is up. Returns the step's result."""
+        received = self._read(timeout, max_output)
+        result: dict[str, Any] = {}
+        for name, descriptor in self.streams.items():
+            result[name] = received[descriptor].decode(errors="replace")
+        if received[self.replies].endswith(b"\n"):
+            result.update(json.loads(received[self.replies]))
+        else:
+            exit_code = self.process.poll()
+            result.update(exit_code=exit_code, timed_out=exit_code is None)
+            self.kill()
+        return result
+
+    def _read(self, timeout: float, max_output: int) -> dict[int, bytearray]:
         deadline = time.monotonic() + timeout
-        heard = {descriptor: bytearray() for descriptor in (*self.streams.values(), self.replies)}
-        listening = list(heard)
+        received = {descriptor: bytearray() for descriptor in (*self.streams.values(), self.replies)}
+        open_pipes = list(received)
         while time.monotonic() < deadline:
-            finished = heard[self.replies].endswith(b"\n") or self.process.poll() is not None
-            ready = select.select(listening, [], [], 0 if finished else 0.05 if listening else 0.002)[0]
-            if finished and not ready:
+            is_finished = received[self.replies].endswith(b"\n") or self.process.poll() is not None
+            if is_finished:
+                wait = 0.0
+            elif open_pipes:
+                wait = 0.05
+            else:
+                # The process has closed its pipes, so it is probably about to end.
+                wait = 0.002
+            ready, _, _ = select.select(open_pipes, [], [], wait)
+            if is_finished and not ready:
                 break
             for descriptor in ready:
                 chunk = os.read(descriptor, 1 << 16)
-                heard[descriptor] += chunk
+                received[descriptor] += chunk
                 if not chunk:
-                    listening.remove(descriptor)
+                    open_pipes.remove(descriptor)
                 if descriptor != self.replies:
-                    # The first error is near the start, and the last words at the end.
-                    del heard[descriptor][most // 2 : -most // 2]
-        result: dict[str, Any] = {name: heard[key].decode(errors="replace") for name, key in self.streams.items()}
-        if heard[self.replies].endswith(b"\n"):
-            result.update(json.loads(heard[self.replies]))
-        else:
-            result.update(exit_code=self.process.poll(), timed_out=self.process.poll() is None)
-            self.kill()
-        return result
+                    # The middle of a long output is dropped: the first error and the last lines matter most.
+                    del received[descriptor][max_output // 2 : -max_output // 2]
+        return received
 
     def ask(self, step: dict[str, Any]) -> None:
         assert self.process.stdin
@@ -78,23 +99,27 @@ class Child:
 
 
 def later_steps(inbox: str, patience: float) -> Iterator[dict[str, Any]]:
-    """Steps that the host puts into the container one by one. It ends when none has come for `patience` seconds."""
-    number, deadline = 0, time.monotonic() + patience
+    """Yields the steps that the host puts into the container, until none has come for `patience` seconds."""
+    number = 0
+    deadline = time.monotonic() + patience
     while time.monotonic() < deadline:
         try:
             with open(f"{inbox}/{number}.json", encoding="utf-8") as stream:
                 step = json.load(stream)
         except (OSError, ValueError):
+            # The file is not there yet, or is only partly written.
             time.sleep(0.02)
             continue
         yield step
-        number, deadline = number + 1, time.monotonic() + patience
+        number += 1
+        deadline = time.monotonic() + patience
 
 
 def run_plan(plan: dict[str, Any]) -> None:
     def report(event: dict[str, Any]) -> None:
         print(f"\n{plan['token']}{json.dumps(event)}", flush=True)
 
+    # This tells the host that the entrypoint has started the supervisor.
     report({"name": ""})
     worker: Child | None = None
     hung: set[str] = set()
@@ -111,9 +136,8 @@ def run_plan(plan: dict[str, Any]) -> None:
             if worker and step.get("needs_card"):
                 # Some cards serve one process at a time.
                 worker.kill()
-            result = Child(["/bin/sh", "-c", step["run"]]).collect(
-                step["timeout"], step.get("most_output", MOST_OUTPUT)
-            )
+            shell = Child(["/bin/sh", "-c", step["run"]])
+            result = shell.collect(step["timeout"], step.get("most_output", MAX_OUTPUT))
         if result.get("timed_out"):
             hung.add(step["name"])
         report({"name": step["name"], "seconds": round(time.monotonic() - began, 3), **result})

@@ -1,8 +1,9 @@
-"""The single-card checks for PyTorch."""
+"""The checks for PyTorch that run in one process."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import time
 from typing import Any
 
@@ -12,41 +13,49 @@ from . import reference
 from .outcomes import TooFewDevices, require
 from .torch_device import Device
 
+# A copy between two cards has this many values, of 4 bytes each.
+_LINK_VALUES = 1 << 24
+
 
 def check_import(framework: dict[str, Any]) -> dict[str, Any]:
     device = Device(framework)
     import numpy
 
-    # A torch built for numpy 1 still computes under numpy 2; only this bridge breaks.
+    # A torch built for numpy 1 still computes under numpy 2; only the conversion from and to numpy breaks.
     values = numpy.arange(6, dtype=numpy.float32)
-    there = device.holding(torch.from_numpy(values).to(device.name))
-    back = device.holding(there + there).cpu().numpy()
+    there = device.checked(torch.from_numpy(values).to(device.name))
+    back = device.checked(there + there).cpu().numpy()
     require(back.tolist() == (values * 2).tolist(), f"a numpy round trip gave {back.tolist()}")
-    return device.proof({"summary": f"torch {torch.__version__}, numpy {numpy.__version__}"})
+    return device.result({"summary": f"torch {torch.__version__}, numpy {numpy.__version__}"})
 
 
 def check_matmul(framework: dict[str, Any]) -> dict[str, Any]:
     device = Device(framework)
     left, right = map(device.tensor, reference.factors())
-    product = device.holding(torch.matmul(left, right))
-    return device.proof(reference.judge_product(product.cpu().tolist(), framework["tolerance"]))
+    product = device.checked(torch.matmul(left, right))
+    return device.result(reference.judge_product(product.cpu().tolist(), framework["tolerance"]))
 
 
 def check_train_step(framework: dict[str, Any]) -> dict[str, Any]:
     device = Device(framework)
-    return device.proof(_step(device, contextlib.nullcontext(), torch.float32))
+    return device.result(_step(device, contextlib.nullcontext(), torch.float32))
 
 
 def check_amp(framework: dict[str, Any]) -> dict[str, Any]:
     device = Device(framework)
-    has_bfloat16 = getattr(device.module, "is_bf16_supported", lambda: not device.is_card)()
-    precision = torch.bfloat16 if has_bfloat16 else torch.float16
+    precision = torch.bfloat16 if _has_bfloat16(device) else torch.float16
     data = _step(device, torch.autocast(device.kind, dtype=precision), precision)
-    return device.proof({**data, "summary": f"{precision}, {data['summary']}"})
+    return device.result({**data, "summary": f"{precision}, {data['summary']}"})
+
+
+def _has_bfloat16(device: Device) -> bool:
+    if hasattr(device.module, "is_bf16_supported"):
+        return bool(device.module.is_bf16_supported())
+    return not device.is_card
 
 
 def _step(device: Device, casting: Any, precision: Any) -> dict[str, Any]:
-    """Linear layers in float32 with no loader and no compiler: other kernels have known faults on some cards."""
+    """Trains for one step. It uses only linear layers, because other kernels have known faults on some cards."""
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(16, 32), torch.nn.Tanh(), torch.nn.Linear(32, 4)).to(device.name)
     inputs, targets = device.tensor(reference.rows(32, 16, 3)), device.tensor(reference.rows(32, 4, 4))
@@ -56,10 +65,10 @@ def _step(device: Device, casting: Any, precision: Any) -> dict[str, Any]:
         with casting:
             outputs = model(inputs)
         require(outputs.dtype == precision, f"the layers ran in {outputs.dtype}, not in {precision}")
-        return device.holding(((outputs.float() - targets) ** 2).mean())
+        return device.checked(((outputs.float() - targets) ** 2).mean())
 
     def values(tensor: Any) -> Any:
-        return device.holding(tensor).detach().cpu().flatten().tolist()
+        return device.checked(tensor).detach().cpu().flatten().tolist()
 
     weights = [values(parameter) for parameter in model.parameters()]
     before = loss()
@@ -74,18 +83,18 @@ def check_p2p(framework: dict[str, Any]) -> dict[str, Any]:
     device = Device(framework)
     if device.count < 2:
         raise TooFewDevices(f"it needs 2 cards, and there are {device.count}")
-    pairs = [(one, other) for one in range(device.count) for other in range(device.count) if one != other]
-    links = [_link(device, *pair) for pair in pairs]
+    pairs = itertools.permutations(range(device.count), 2)
+    links = [_measure_link(device, source, target) for source, target in pairs]
     speeds = [link["gigabytes_per_second"] for link in links]
     direct = sum(link["direct"] for link in links)
     summary = f"{direct} of {len(links)} links are direct; {min(speeds):.1f} to {max(speeds):.1f} GB/s"
-    return device.proof({"summary": summary, "links": links})
+    return device.result({"summary": summary, "links": links})
 
 
-def _link(device: Device, source: int, target: int, copies: int = 5) -> dict[str, Any]:
-    values = torch.arange(1 << 24, dtype=torch.float32)
-    here = device.holding(values.to(f"{device.kind}:{source}"))
-    there = device.holding(torch.zeros(1 << 24).to(f"{device.kind}:{target}"))
+def _measure_link(device: Device, source: int, target: int, copies: int = 5) -> dict[str, Any]:
+    values = torch.arange(_LINK_VALUES, dtype=torch.float32)
+    here = device.checked(values.to(f"{device.kind}:{source}"))
+    there = device.checked(torch.zeros(_LINK_VALUES).to(f"{device.kind}:{target}"))
     seconds = []
     for _ in range(copies):
         began = time.perf_counter()
@@ -98,5 +107,5 @@ def _link(device: Device, source: int, target: int, copies: int = 5) -> dict[str
         "from": source,
         "to": target,
         "direct": bool(device.module.can_device_access_peer(source, target)),
-        "gigabytes_per_second": (4 << 24) / min(seconds) / 1e9,
+        "gigabytes_per_second": 4 * _LINK_VALUES / min(seconds) / 1e9,
     }

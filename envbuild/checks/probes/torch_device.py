@@ -1,4 +1,4 @@
-"""Opens PyTorch's device, never another."""
+"""Opens the PyTorch device that a check asks for, and makes sure that no work falls back to another one."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ class Device:
             if not self.module.is_available():
                 raise NoDevice(f"torch.{self.kind}.is_available() is False")
             self.module.set_device(index)
-        self._libraries = framework.get("tf32_switches", ())
+        self._tf32_switches = framework.get("tf32_switches", ())
         self._use_full_float32()
 
     def _use_full_float32(self) -> None:
-        """TF32 costs three digits, and its default differs between releases and between kinds of work."""
+        """Switches TF32 off. It costs three digits, and its default depends on the release and the operation."""
         for owner in (torch.backends, torch):
-            for switch in (f"{self.kind}.matmul", f"{self.kind}.conv", *self._libraries):
+            for switch in (f"{self.kind}.matmul", f"{self.kind}.conv", *self._tf32_switches):
                 try:
                     settings = operator.attrgetter(switch)(owner)
                 except AttributeError:
@@ -45,9 +45,10 @@ class Device:
         return int(self.module.device_count()) if self.is_card else 0
 
     def tensor(self, values: Any) -> Any:
-        return self.holding(torch.tensor(values, dtype=torch.float32).to(self.name))
+        return self.checked(torch.tensor(values, dtype=torch.float32).to(self.name))
 
-    def holding(self, tensor: Any) -> Any:
+    def checked(self, tensor: Any) -> Any:
+        """Returns the tensor, or fails if it is not on this device."""
         require(tensor.device.type == self.kind, f"the work ran on {tensor.device}, not on {self.kind}")
         return tensor
 
@@ -55,6 +56,7 @@ class Device:
         if self.is_card:
             self.module.synchronize()
 
-    def proof(self, data: dict[str, Any]) -> dict[str, Any]:
+    def result(self, data: dict[str, Any]) -> dict[str, Any]:
+        """Adds the device and the card's name to the data of a check."""
         card = self.module.get_device_name(0) if self.is_card else None
         return {**data, "device": self.name, "card": card}

@@ -14,9 +14,12 @@ from .outcomes import Failed, NoDevice, TooFewDevices
 
 
 def first_cause(error: BaseException) -> BaseException:
-    """Vendors wrap a load failure in advice that misleads, so the chain's first exception is the one to read."""
+    """Returns the first exception of a chain. Vendors wrap a load failure in advice that misleads."""
+    # The number of steps is limited, because a chain can be a loop.
     for _ in range(50):
-        earlier = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+        earlier = error.__cause__
+        if earlier is None and not error.__suppress_context__:
+            earlier = error.__context__
         if earlier is None:
             break
         error = earlier
@@ -26,7 +29,8 @@ def first_cause(error: BaseException) -> BaseException:
 def answer(step: dict[str, Any]) -> dict[str, Any]:
     module, _, function = step["probe"].partition(":")
     try:
-        return {"data": getattr(importlib.import_module(f".{module}", __package__), function)(step.get("given", {}))}
+        probe = getattr(importlib.import_module(f".{module}", __package__), function)
+        return {"data": probe(step.get("given", {}))}
     except (Failed, NoDevice, TooFewDevices) as error:
         return {"error": str(error), "kind": type(error).__name__}
     except BaseException as error:

@@ -17,7 +17,7 @@ _SIDE = 32
 
 
 def _uniform(generator: random.Random, *shape: int) -> Any:
-    """From Python's generator: torch's may differ between the releases that are being compared."""
+    """Returns values from -1 to 1. torch's own generator may differ between the releases that are being compared."""
     count = math.prod(shape)
     raw = bytearray(generator.getrandbits(8 * count).to_bytes(count, "little"))
     return torch.frombuffer(raw, dtype=torch.uint8).float().reshape(shape) / 127.5 - 1
@@ -43,14 +43,18 @@ class Images:
 def _model(seed: int) -> Any:
     nn = torch.nn
     model = nn.Sequential(
-        *(nn.Conv2d(3, 16, 3, stride=2, padding=1), nn.Tanh()),
-        *(nn.Conv2d(16, 32, 3, stride=2, padding=1), nn.Tanh()),
-        *(nn.Flatten(), nn.Linear(32 * (_SIDE // 4) ** 2, _CLASSES)),
+        nn.Conv2d(3, 16, 3, stride=2, padding=1),
+        nn.Tanh(),
+        nn.Conv2d(16, 32, 3, stride=2, padding=1),
+        nn.Tanh(),
+        nn.Flatten(),
+        nn.Linear(32 * (_SIDE // 4) ** 2, _CLASSES),
     )
     generator = random.Random(seed + 1)
     with torch.no_grad():
         for parameter in model.parameters():
-            parameter.copy_(_uniform(generator, *parameter.shape) / math.sqrt(max(parameter[0].numel(), 100)))
+            fan_in = max(parameter[0].numel(), 100)
+            parameter.copy_(_uniform(generator, *parameter.shape) / math.sqrt(fan_in))
     return model
 
 
@@ -59,17 +63,18 @@ def _batches(settings: dict[str, Any], device: Device) -> Generator[Any, None, N
     options = {
         key: settings[key] for key in ("num_workers", "prefetch_factor", "persistent_workers") if key in settings
     }
-    in_loader, in_main = (device.is_card and settings[key] for key in ("pin_memory", "pin_in_main_thread"))
-    # More data than is used, so that the workers stay busy until the last timed step.
+    pin_in_loader = device.is_card and settings["pin_memory"]
+    pin_in_main_thread = device.is_card and settings["pin_in_main_thread"]
+    # There is more data than is used, so that the workers stay busy until the last timed step.
     images = Images(settings["seed"], 0, 2 * count)
-    for batch in torch.utils.data.DataLoader(images, settings["batch"], pin_memory=in_loader, **options):
-        yield [part.pin_memory() for part in batch] if in_main else batch
+    for batch in torch.utils.data.DataLoader(images, settings["batch"], pin_memory=pin_in_loader, **options):
+        yield [part.pin_memory() for part in batch] if pin_in_main_thread else batch
 
 
 def train(settings: dict[str, Any]) -> dict[str, Any]:
     device = Device(settings["framework"])
     if not device.is_card:
-        # Threads that compete with the loader's workers for cores measure the scheduler.
+        # More threads would compete with the loader's workers for cores, and the times would measure that.
         torch.set_num_threads(1)
     model = _model(settings["seed"]).to(device.name)
     parameters = list(model.parameters())
@@ -77,7 +82,9 @@ def train(settings: dict[str, Any]) -> dict[str, Any]:
     batches = _batches(settings, device)
 
     def run(steps: int) -> tuple[list[Any], float, float]:
-        losses, waited = [], 0.0
+        """Returns the losses, the seconds in all, and the seconds spent waiting for data."""
+        losses = []
+        waited = 0.0
         device.synchronize()
         began = ready = time.perf_counter()
         for images, labels in itertools.islice(batches, steps):
@@ -85,7 +92,7 @@ def train(settings: dict[str, Any]) -> dict[str, Any]:
             with torch.autocast(device.kind, dtype=precision) if precision != torch.float32 else torch.enable_grad():
                 outputs = model(images.to(device.name, non_blocking=True))
             loss = torch.nn.functional.cross_entropy(outputs.float(), labels.to(device.name, non_blocking=True))
-            gradients = torch.autograd.grad(device.holding(loss), parameters)
+            gradients = torch.autograd.grad(device.checked(loss), parameters)
             with torch.no_grad():
                 for parameter, gradient in zip(parameters, gradients):
                     parameter.add_(gradient, alpha=-0.01)
