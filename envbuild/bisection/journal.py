@@ -1,4 +1,4 @@
-"""The steps of a search that has not ended, kept so that the same command goes on from there."""
+"""Saves the steps of an unfinished search, so that the same command can resume it."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +15,7 @@ class Step(Document):
     changes: list[str]
     result: StepStatus
     detail: str
-    # Of the whole step, and of the check in its container.
+    # `seconds` is the time of the whole step, and `check_seconds` that of the check in its container.
     seconds: float
     check_seconds: float | None = None
     log: str | None = None
@@ -30,9 +30,9 @@ class TrialName(Document):
 class Entries(Document):
     format: Format = 1
     steps: list[Step] = []
-    # On a cluster: the node of every step.
+    # On a cluster, every step runs on this node.
     node: str | None = None
-    # Set while a trial image may be on the runner.
+    # This is set while a trial image may be on the runner.
     trial: TrialName | None = None
 
 
@@ -41,7 +41,7 @@ def journals(home: Path) -> list[Path]:
 
 
 def trial_images(home: Path) -> set[str]:
-    """The ids of those that killed searches may have left."""
+    """Returns the ids of the trial images that killed searches may have left behind."""
     images = set()
     for path in journals(home):
         with suppress(BadInput):
@@ -62,12 +62,12 @@ def _read_entries(path: Path) -> Entries:
 class Journal:
     def __init__(self, home: Path, key: str, *, restart: bool) -> None:
         self._path = home / "bisect" / f"{key[:24]}.json"
-        self.entries = self._earlier(restart)
+        self.entries = self._load(restart)
         # A step that could not run gets another chance.
         self._unused = [step for step in self.entries.steps if step.result != "skipped"]
         self.steps: list[Step] = []
 
-    def _earlier(self, restart: bool) -> Entries:
+    def _load(self, restart: bool) -> Entries:
         try:
             entries = _read_entries(self._path)
         except FileNotFoundError:
@@ -76,10 +76,11 @@ class Journal:
             if restart:
                 return Entries()
             raise
+        # Even after a restart, the last trial image still has to be removed.
         return Entries(trial=entries.trial) if restart else entries
 
     def resume(self, selection: Selection, purpose: Purpose) -> Step | None:
-        """An earlier run of this selection. Each counts once."""
+        """Returns a saved step for this selection, if there is one. Each saved step is used only once."""
         for step in self._unused:
             if frozenset(step.changes) == selection:
                 self._unused.remove(step)
@@ -102,5 +103,5 @@ class Journal:
         files.write_text(self._path, self.entries.model_dump_json(), durable=True)
 
     def close(self) -> None:
-        """The same command then searches anew."""
+        """Removes the journal, so that the same command starts a new search."""
         self._path.unlink(missing_ok=True)

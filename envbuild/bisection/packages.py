@@ -1,4 +1,4 @@
-"""The Python packages of a stored image, found among its files."""
+"""Finds the Python packages of a stored image among its files, and reads their metadata."""
 
 import email.parser
 import re
@@ -23,9 +23,9 @@ class InstalledPackage:
     requires: list[Requirement] = field(default_factory=list)
     extras: list[str] = field(default_factory=list)
     requires_python: str | None = None
-    # Its wheel's, such as cp311-cp311-linux_x86_64.
+    # The tags of its wheel, such as cp311-cp311-linux_x86_64.
     tags: list[str] = field(default_factory=list)
-    # Its .dist-info or .egg-info, if that was found.
+    # The path of its .dist-info or .egg-info, if that was found.
     info: str | None = None
     has_record: bool = False
 
@@ -41,19 +41,22 @@ class InstalledPackage:
 def installed_packages(
     files: StoredFiles, versions: Mapping[str, str], site: str | None
 ) -> dict[str, InstalledPackage]:
-    """Those of the inventory. `site` is the folder that the image's wheels went to."""
+    """Returns a package for each entry of `versions`. `site` is the folder that the image's wheels went to."""
     copies = [copy for copy in _copies(files, versions) if copy.version == versions[copy.name]]
     # Another Python or a cache of conda's may have the same package. The image's own Python has most of the inventory.
     counts = Counter(copy.site for copy in copies)
+    # The most likely copy is sorted last, so it wins below.
     copies.sort(key=lambda copy: (copy.site == site, copy.has_record, counts[copy.site], copy.info))
     packages = {name: InstalledPackage(name, version) for name, version in versions.items()}
     return packages | {copy.name: copy for copy in copies}
 
 
 def _copies(files: StoredFiles, versions: Mapping[str, str]) -> Iterator[InstalledPackage]:
-    paths = {path for listing in files.listings for path in listing.rows if path.endswith("-info")}
-    # A layer need not list its folders.
-    paths |= {path.rpartition("/")[0] for listing in files.listings for path in listing.headers}
+    paths: set[str] = set()
+    for listing in files.listings:
+        paths.update(path for path in listing.rows if path.endswith("-info"))
+        # A layer need not list its folders, so they are also taken from the paths of the metadata files.
+        paths.update(path.rpartition("/")[0] for path in listing.headers)
     for info in filter(files.tree.get, paths):
         found = _INFO.fullmatch(info)
         if not found:
@@ -80,6 +83,6 @@ def _parsed(files: StoredFiles, path: str) -> Message:
 
 def _requirements(metadata: Message) -> Iterator[Requirement]:
     for text in metadata.get_all("Requires-Dist", []):
-        # Old packages of a base have such lines, and pip installed them all the same.
+        # Old packages in a base may have invalid requirements, and pip installed them anyway.
         with suppress(InvalidRequirement):
             yield Requirement(text)

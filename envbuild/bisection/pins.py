@@ -1,7 +1,7 @@
-"""The lines of a matrix that hold the culprits back, and keep every other change."""
+"""Writes the lines for a matrix that hold the culprits back at GOOD's versions, and keep every other change."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from envbuild.bisection.changes import FOUNDATION, Changes
@@ -15,47 +15,53 @@ from envbuild.model.difference import Change
 class Pins:
     # NAME==VERSION, for each package that differs between the ends and is in the tested environment.
     requirements: list[str]
-    # YAML for BAD's matrix. What no key can say is a comment.
+    # YAML for BAD's matrix. Advice that no key can express is written as a comment.
     text: str
 
 
-def pins_for(changes: Changes, held: Selection) -> Pins:
+def pins_for(changes: Changes, held_back: Selection) -> Pins:
     good = changes.good.manifest
     axes = {name: axis for name, axis in package_axes(shipped_stack(good)).items() if axis in good.annotations.axes}
-    requirements, packages = [], []
-    notes: list[str] = []
-    for key, change in sorted(changes.by_key.items(), key=lambda item: item[0] not in held):
-        if change.kind != "package":
-            continue
-        end = changes.good if key in held else changes.bad
-        package = end.packages.get(change.name)
-        requirement = package and f"{package.name}=={package.version}"
-        if requirement:
-            requirements.append(requirement)
-        if key in held:
-            notes += _notes_on(change, changes)
-        # An axis admits later builds and post-releases, so it holds nothing back by itself.
-        needs_line = key in held or change.name not in axes
-        # An index has no copy of a checkout.
-        if requirement and needs_line and not _is_checkout(change.name, end):
-            packages.append(f"  - {_quoted(requirement)}" + (_comment("held back") if key in held else ""))
+    held_changes = changes.listed(held_back)
+    held_packages = [change for change in held_changes if change.kind == "package"]
+    held_names = [change.name for change in held_packages]
+    kept_changes = changes.listed(changes.ties.everything - held_back)
+    kept_names = [change.name for change in kept_changes if change.kind == "package"]
 
-    held_changes = changes.listed(held)
-    old_axes = [axes[one.name] for one in held_changes if one.kind == "package" and one.name in axes]
-    if FOUNDATION in held and changes.by_key[FOUNDATION].kind == "foundation":
-        old_axes += _other_axes(changes, axes)
-    lines = [
-        *_section("axes", [f"  {axis}: {_quoted(good.annotations.axes[axis])}" for axis in old_axes]),
-        *_section("packages", packages),
-        *_section("env", [_variable(one) for one in held_changes if one.kind == "env" and one.old is not None]),
-        *(line for change in held_changes for line in _other_lines(change, changes)),
-        *notes,
-    ]
+    old_axes = [axes[name] for name in held_names if name in axes]
+    if FOUNDATION in held_back and changes.by_key[FOUNDATION].kind == "foundation":
+        old_axes += _foundation_axes(changes, axes.values())
+    lines = _section("axes", [f"  {axis}: {_quoted(good.annotations.axes[axis])}" for axis in old_axes])
+
+    # An axis admits later builds and post-releases, so a package that is held back also needs a line of its own.
+    package_lines = [line + _comment("held back") for line in _package_lines(changes.good, held_names)]
+    package_lines += _package_lines(changes.bad, [name for name in kept_names if name not in axes])
+    lines += _section("packages", package_lines)
+
+    variables = [change for change in held_changes if change.kind == "env" and change.old is not None]
+    lines += _section("env", [_variable_line(change) for change in variables])
+    for change in held_changes:
+        lines += _other_lines(change, changes)
+    for change in held_packages:
+        lines += _notes_on_package(change, changes)
+
+    requirements = _requirements(changes.good, held_names) + _requirements(changes.bad, kept_names)
     return Pins(requirements, "\n".join(lines))
 
 
+def _requirements(end: End, names: list[str]) -> list[str]:
+    packages = [end.packages[name] for name in names if name in end.packages]
+    return [f"{package.name}=={package.version}" for package in packages]
+
+
+def _package_lines(end: End, names: list[str]) -> list[str]:
+    # An index has no copy of a checkout.
+    on_index = [name for name in names if not _is_checkout(name, end)]
+    return [f"  - {_quoted(requirement)}" for requirement in _requirements(end, on_index)]
+
+
 def _quoted(text: str) -> str:
-    """JSON's strings are YAML's too."""
+    """A JSON string is also a valid YAML string."""
     return json.dumps(text, ensure_ascii=False)
 
 
@@ -71,7 +77,7 @@ def _section(key: str, lines: list[str]) -> list[str]:
     return [f"{key}:", *lines] if lines else []
 
 
-def _variable(change: Change) -> str:
+def _variable_line(change: Change) -> str:
     return f"  {_quoted(change.name)}: {_quoted(change.old or '')}{_comment('held back')}"
 
 
@@ -80,15 +86,18 @@ def _is_checkout(name: str, end: End) -> bool:
     return name in end.manifest.pins.editable or bool(origin and origin.commit)
 
 
-def _other_axes(changes: Changes, package_axes: dict[str, str]) -> list[str]:
-    """The stack's own that differ, such as the SDK's. An axis of the team's may stand for anything."""
-    old, new = (end.manifest.annotations.axes for end in (changes.good, changes.bad))
+def _foundation_axes(changes: Changes, axes_of_packages: Collection[str]) -> list[str]:
+    """Returns the stack's axes that differ and pin no package, such as `sdk`. A team's own axis may mean anything."""
     stack = shipped_stack(changes.good.manifest)
-    differing = [axis for axis in (stack.axes if stack else ()) if axis in old and old[axis] != new.get(axis)]
-    return [axis for axis in differing if axis not in package_axes.values()]
+    if not stack:
+        return []
+    old = changes.good.manifest.annotations.axes
+    new = changes.bad.manifest.annotations.axes
+    differing = [axis for axis in stack.axes if axis in old and old[axis] != new.get(axis)]
+    return [axis for axis in differing if axis not in axes_of_packages]
 
 
-def _notes_on(change: Change, changes: Changes) -> Iterator[str]:
+def _notes_on_package(change: Change, changes: Changes) -> Iterator[str]:
     name, good = change.name, changes.good
     old, new = good.packages.get(name), changes.bad.packages.get(name)
     if not old:
@@ -111,7 +120,8 @@ def _other_lines(change: Change, changes: Changes) -> Iterator[str]:
 
 
 def _foundation_lines(foundation: Change, changes: Changes) -> Iterator[str]:
-    old, new = (end.manifest.annotations.base for end in (changes.good, changes.bad))
+    old = changes.good.manifest.annotations.base
+    new = changes.bad.manifest.annotations.base
     stack = shipped_stack(changes.good.manifest)
     if old and new and old.image != new.image:
         if stack and stack.recipes:

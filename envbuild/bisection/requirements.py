@@ -1,10 +1,13 @@
-"""The ties that packages' own metadata give. A mix that broke one would fail for a reason that BAD does not have."""
+"""Finds the ties that come from packages' metadata.
+
+A trial that broke a requirement would fail for a reason that BAD does not have.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
-from packaging.tags import parse_tag
+from packaging.tags import Tag, parse_tag
 
 from envbuild.bisection.packages import InstalledPackage
 from envbuild.bisection.ties import Tie, both_ways, same_side
@@ -24,7 +27,7 @@ class Installed:
         return bool(package and requirement.specifier.contains(package.version, prereleases=True))
 
     def has_extra(self, name: str, extra: str) -> bool:
-        """Whether all that the extra adds is installed."""
+        """Says whether everything that the extra adds is installed."""
         package = self.packages.get(name)
         if not package:
             return False
@@ -37,59 +40,72 @@ class Installed:
 class RequirementTies:
     old: Installed
     new: Installed
-    # The change that moves a package. None if both ends have the same.
+    # This gives the key of the change that moves a package, or None if the package is the same in both ends.
     change_of: Callable[[str], str | None]
-    # The change that moves the Python, if there is one.
+    # The key of the change that moves the Python, if there is one.
     foundation: str | None
 
     def find(self) -> Iterator[Tie]:
         for own, other, is_new in ((self.old, self.new, False), (self.new, self.old, True)):
             for package in own.packages.values():
-                holder = self.change_of(package.name)
-                if holder and self.foundation and not _runs_on(package, own.target, other.target):
-                    yield same_side(holder, self.foundation, is_new=is_new)
+                dependent = self.change_of(package.name)
+                if dependent and self.foundation and not _runs_on(package, own.target, other.target):
+                    yield same_side(dependent, self.foundation, is_new=is_new)
                 for requirement, extra in self._requirements(package, own, other):
-                    yield from self._ties(holder, requirement, extra, is_new)
+                    yield from self._ties(dependent, requirement, extra, is_new)
 
     def _requirements(
         self, package: InstalledPackage, own: Installed, other: Installed
     ) -> Iterator[tuple[Requirement, str]]:
-        """Each with the extra that it may be for. What it asks of another package's extra counts as its own."""
-        # A manifest does not tell which extras the matrix asked for. One that both ends have whole may well be.
-        extras = [one for one in package.extras if all(end.has_extra(package.name, one) for end in (own, other))]
+        """Yields the package's requirements, each with the extra to evaluate its marker with.
+
+        If the package needs `lib[fast]`, the requirements of that extra count as its own.
+        """
+        # A manifest does not say which extras the matrix requested for. It may be any extra that both ends have.
+        extras = [one for one in package.extras if _both_have_extra(own, other, package.name, one)]
         unvisited = [(package.name, extra) for extra in ("", *extras)]
         seen = set(unvisited)
         while unvisited:
             name, extra = unvisited.pop()
             for requirement in own.packages[name].requires:
-                # What the package needs with no extra is its own affair.
+                # A requirement that applies with no extra is handled when its own package is visited.
                 if extra and own.target.applies(requirement):
                     continue
                 yield requirement, extra
                 if own.target.applies(requirement, extra) and own.meets(requirement):
-                    asked = {(package_name(requirement.name), one) for one in requirement.extras}
-                    unvisited += asked - seen
-                    seen |= asked
+                    requested = {(package_name(requirement.name), one) for one in requirement.extras}
+                    unvisited += requested - seen
+                    seen |= requested
 
-    def _ties(self, holder: str | None, requirement: Requirement, extra: str, is_new: bool) -> Iterator[Tie]:
+    def _ties(self, dependent: str | None, requirement: Requirement, extra: str, is_new: bool) -> Iterator[Tie]:
         own, other = (self.new, self.old) if is_new else (self.old, self.new)
         needed = self.change_of(package_name(requirement.name))
-        applies_here, applies_there = own.target.applies(requirement, extra), other.target.applies(requirement, extra)
-        if holder and needed and applies_here and own.meets(requirement) and not other.meets(requirement):
-            yield same_side(holder, needed, is_new=is_new)
+        applies_here = own.target.applies(requirement, extra)
+        applies_there = other.target.applies(requirement, extra)
+        is_met_here, is_met_there = own.meets(requirement), other.meets(requirement)
+        if dependent and needed and applies_here and is_met_here and not is_met_there:
+            yield same_side(dependent, needed, is_new=is_new)
         if applies_here == applies_there or not self.foundation:
             return
-        # Only one of the two Pythons needs it, as 3.10 needs tomli.
-        if needed and own.meets(requirement) != other.meets(requirement):
+        # The requirement applies on only one of the two Pythons, as tomli does on 3.10.
+        if needed and is_met_here != is_met_there:
             yield from both_ways(needed, self.foundation)
-        if holder and applies_there and not other.meets(requirement):
-            yield same_side(holder, self.foundation, is_new=is_new)
+        if dependent and applies_there and not is_met_there:
+            yield same_side(dependent, self.foundation, is_new=is_new)
+
+
+def _both_have_extra(own: Installed, other: Installed, name: str, extra: str) -> bool:
+    return own.has_extra(name, extra) and other.has_extra(name, extra)
 
 
 def _runs_on(package: InstalledPackage, own: Target, other: Target) -> bool:
+    """Says whether a package that is installed for the Python `own` would also run on `other`."""
     if own.satisfies(package.requires_python) and not other.satisfies(package.requires_python):
         return False
     if (own.abi, own.glibc) == (other.abi, other.glibc):
         return True
-    tags = [tag for text in package.tags if text.count("-") == 2 for tag in parse_tag(text)]
+    tags: list[Tag] = []
+    for text in package.tags:
+        if text.count("-") == 2:
+            tags += parse_tag(text)
     return other.rank(tags) > 0

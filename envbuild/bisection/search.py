@@ -1,4 +1,9 @@
-"""The search: which selections of changes to run, and what their results prove. It knows nothing of images."""
+"""Chooses which selections of changes to run, and decides what their results prove. It knows nothing of images.
+
+1. Check that GOOD passes and BAD fails.
+2. Find a cause: a smallest selection that fails. Hold it back, and repeat until the remaining changes pass.
+3. Run the important selections again, to rule out a flaky check.
+"""
 
 import math
 import random
@@ -15,26 +20,28 @@ Verdict = Literal["found", "flaky", "good-fails", "bad-passes", "inconclusive"]
 Run = Callable[[Selection, Purpose], StepStatus]
 
 _NOTHING: Selection = frozenset()
-# An end that surprises runs this often in all, to tell a wrong end from a flaky check.
+# If GOOD fails or BAD passes, it runs this many times in all, to tell a wrong end from a flaky check.
 _RUNS_OF_A_WRONG_END = 5
 _TRIES_OF_A_SKIPPED_STEP = 2
-# After so many, the trouble is not one environment's.
-_MOST_SKIPS_IN_A_ROW = 10
+# After this many skipped steps in a row, the problem is with the runner and not with one environment.
+_MAX_SKIPS_IN_A_ROW = 10
+# If the first half of the changes cannot run, random parts of these sizes are tried.
 _SHARES_AFTER_A_SKIP = (1 / 2, 1 / 2, 1 / 2, 1 / 4, 1 / 4, 1 / 8)
 _CONFIRMATIONS = 3
-# One plain culprit gets all its confirmations only while the search has taken fewer runs than this.
+# If nothing hints at a flaky check, confirming stops once the search has taken this many runs.
 _SHORT_SEARCH = 10
 
 
 @dataclass(frozen=True)
 class Answer:
     verdict: Verdict
-    # Each fails, and passes if any change is taken out. The smallest is first.
+    # Each cause fails, and passes if any of its changes is taken out. The smallest is first.
     causes: list[Selection] = field(default_factory=list)
-    # What has to stay as in GOOD for all other changes to pass, and whether that was seen.
+    # These changes must stay as in GOOD for all others to pass.
     held_back: Selection = _NOTHING
+    # This is true if BAD without `held_back` was run, and passed.
     is_rest_tested: bool = False
-    # With no cause: the selection that gave two results, or the changes that could not be told apart.
+    # If there is no cause, this is the selection that gave two results, or the changes that could not be told apart.
     suspects: Selection = _NOTHING
 
 
@@ -44,9 +51,10 @@ class _NoAnswer(Exception):
 
 
 def search(ties: Ties, run: Run, hard_to_hold: Collection[str] = ()) -> Answer:
-    """Equal results lead to equal steps, so a search is resumed by giving it its earlier results again.
+    """Searches for the causes of the failure, and calls `run` for each step.
 
-    Where two changes fail only jointly, one of `hard_to_hold` is the last to be held back.
+    The same results always lead to the same steps, so a search is resumed by giving it its earlier results again.
+    If two changes fail only together, it prefers to hold back the one that is not in `hard_to_hold`.
     """
     try:
         return _Search(ties, run, hard_to_hold).answer()
@@ -56,25 +64,28 @@ def search(ties: Ties, run: Run, hard_to_hold: Collection[str] = ()) -> Answer:
 
 class _Search:
     def __init__(self, ties: Ties, run: Run, hard_to_hold: Collection[str]) -> None:
-        self._ties, self._run_step, self._hard_to_hold = ties, run, hard_to_hold
+        self._ties = ties
+        self._run_step = run
+        self._hard_to_hold = hard_to_hold
         self._all = ties.everything
         self._results: dict[Selection, list[StepStatus]] = {}
         self._skips_in_a_row = 0
-        # In the order of their runs, without the skipped ones.
+        # The selection of each run that was not skipped, in order.
         self._ran: list[Selection] = []
-        # What is known to hold a cause, should the search have to stop.
+        # These changes are known to contain a cause. They are reported if the search has to stop.
         self._suspects = self._all
 
     def answer(self) -> Answer:
-        self._confirm_end(_NOTHING, "good", "passed", "good-fails")
-        self._confirm_end(self._all, "bad", "failed", "bad-passes")
-        causes, held = self._all_causes()
-        if len(causes) > 1 or self._known(self._all - held) != "passed":
-            held = self._least_to_hold(causes, held)
-        # Another cause was the doing of a mix: BAD passes with all of its changes left in.
-        causes = sorted((cause for cause in causes if cause & held), key=len)
-        self._confirm(causes, self._all - held)
-        return Answer("found", causes, held, self._known(self._all - held) == "passed")
+        self._confirm_end(_NOTHING, "good", expected="passed", otherwise="good-fails")
+        self._confirm_end(self._all, "bad", expected="failed", otherwise="bad-passes")
+        causes, held_back = self._all_causes()
+        if len(causes) > 1 or self._known(self._all - held_back) != "passed":
+            held_back = self._least_to_hold_back(causes, held_back)
+        # A cause with no change held back fails only in a trial. It is not why BAD fails.
+        causes = sorted((cause for cause in causes if cause & held_back), key=len)
+        self._confirm(causes, self._all - held_back)
+        is_rest_tested = self._known(self._all - held_back) == "passed"
+        return Answer("found", causes, held_back=held_back, is_rest_tested=is_rest_tested)
 
     # Running.
 
@@ -87,14 +98,17 @@ class _Search:
         else:
             self._skips_in_a_row = 0
             self._ran.append(selection)
-        if self._skips_in_a_row >= _MOST_SKIPS_IN_A_ROW:
+        if self._skips_in_a_row >= _MAX_SKIPS_IN_A_ROW:
             raise _NoAnswer("inconclusive", self._suspects)
         if earlier and status not in (earlier, "skipped"):
             raise _NoAnswer("flaky", selection)
         return status
 
     def _known(self, selection: Selection) -> StepStatus | None:
-        return next((status for status in self._results.get(selection, ()) if status != "skipped"), None)
+        for status in self._results.get(selection, ()):
+            if status != "skipped":
+                return status
+        return None
 
     def _skips(self, selection: Selection) -> int:
         return self._results.get(selection, []).count("skipped")
@@ -102,28 +116,28 @@ class _Search:
     def _result(
         self, selection: Selection, purpose: Purpose, tries: int = _TRIES_OF_A_SKIPPED_STEP
     ) -> StepStatus | None:
-        """It runs only if its result is not known. None if it cannot run."""
+        """Runs the selection, unless its result is known. Returns None if it was skipped `tries` times."""
         while not self._known(selection) and self._skips(selection) < tries:
             self._run(selection, purpose)
         return self._known(selection)
 
     def _fails(self, selection: Selection) -> bool:
-        """For a step that no other can stand in for."""
+        """No other step can replace this one, so the search ends if it cannot run."""
         status = self._result(selection, "search")
         if not status:
             raise _NoAnswer("inconclusive", self._suspects)
         return status == "failed"
 
     def _repeat(self, selection: Selection, purpose: Purpose, is_enough: Callable[[], bool]) -> bool:
-        """False if skips got in the way."""
-        most_skips = self._skips(selection) + _TRIES_OF_A_SKIPPED_STEP
+        """Runs the selection until `is_enough`. Returns False if too many of those runs were skipped."""
+        max_skips = self._skips(selection) + _TRIES_OF_A_SKIPPED_STEP
         while not is_enough():
-            if self._skips(selection) >= most_skips:
+            if self._skips(selection) >= max_skips:
                 return False
             self._run(selection, purpose)
         return True
 
-    def _confirm_end(self, end: Selection, purpose: Purpose, expected: StepStatus, otherwise: Verdict) -> None:
+    def _confirm_end(self, end: Selection, purpose: Purpose, *, expected: StepStatus, otherwise: Verdict) -> None:
         status = self._result(end, purpose)
         if not status:
             raise _NoAnswer("inconclusive")
@@ -134,31 +148,41 @@ class _Search:
     # One cause.
 
     def _cause_in(self, failing: Selection) -> Selection:
-        """A part of it that fails, and that passes with any one group taken out."""
+        """Returns a part of `failing` that fails, and that passes if any one group is taken out."""
         while True:
-            cause = self._suspects = self._failing_part(failing)
-            # A change that was needed beside the others may not be needed beside these few.
-            smaller = (cause - group for group in self._ties.removable(cause))
-            still_failing = next(filter(self._fails, smaller), None)
-            if still_failing is None:
+            cause = self._failing_part(failing)
+            self._suspects = cause
+            smaller = self._smaller_failure(cause)
+            if smaller is None:
                 break
-            failing = still_failing
-        # Twice in a row, since a check that fails every other time would keep in step with runs that take turns.
+            failing = smaller
+        # The cause must fail twice in a row. Otherwise a check that fails every second time could look like a cause.
         if not self._repeat(cause, "confirm", lambda: self._ran[-2:] == [cause, cause]):
             raise _NoAnswer("inconclusive", cause)
         return cause
 
+    def _smaller_failure(self, cause: Selection) -> Selection | None:
+        """A change that was needed for the failure among many changes may not be needed among these few."""
+        for group in self._ties.removable(cause):
+            if self._fails(cause - group):
+                return cause - group
+        return None
+
     def _failing_part(self, failing: Selection) -> Selection:
-        """Finds a change that tips it. If that passes alone, the next search has it in, and finds its partner."""
+        """Finds a change that turns a pass into a failure.
+
+        If that change passes alone, it fails only with a partner. The next round keeps it in, and finds the partner.
+        """
         part = _NOTHING
         while True:
             passing, failing = self._narrow(part, failing)
-            part = self._suspects = self._ties.with_needs(part | (failing - passing))
+            part = self._ties.with_needs(part | (failing - passing))
+            self._suspects = part
             if self._fails(part):
                 return part
 
     def _narrow(self, passing: Selection, failing: Selection) -> tuple[Selection, Selection]:
-        """Brings the two together until one group is all that differs."""
+        """Bisects until the passing and the failing selection differ in only one group."""
         while len(self._ties.groups(failing - passing)) > 1:
             self._suspects = failing - passing
             middle = self._runnable_between(passing, failing)
@@ -176,47 +200,58 @@ class _Search:
         raise _NoAnswer("inconclusive", self._suspects)
 
     def _between(self, passing: Selection, failing: Selection) -> Iterator[Selection]:
-        """The first half. If that cannot run, other halves, and then ever smaller parts, which less can go wrong in."""
+        """Yields the selections to try: the first half, other halves, then smaller parts, which are likelier to run."""
         groups = self._ties.groups(failing - passing)
         yield passing.union(*groups[: len(groups) // 2])
         # With a fixed seed, a resumed search makes the same choices.
         chooser = random.Random(0)
         for share in _SHARES_AFTER_A_SKIP:
-            yield self._ties.with_needs(passing.union(*chooser.sample(groups, math.ceil(len(groups) * share))))
+            chosen = chooser.sample(groups, math.ceil(len(groups) * share))
+            yield self._ties.with_needs(passing.union(*chosen))
         for group in groups:
             yield self._ties.with_needs(passing | group)
 
     # Every cause, and what to hold back.
 
     def _all_causes(self) -> tuple[list[Selection], Selection]:
-        """As long as the rest fails, it holds another cause."""
+        """Returns the causes, and the changes to hold back. While the rest still fails, it has another cause."""
         causes: list[Selection] = []
-        held = _NOTHING
-        while self._result(self._all - held, "pins") == "failed":
-            causes.append(self._cause_in(self._all - held))
-            held |= self._ways_to_hold(causes[-1])[0]
-        return causes, held
+        held_back = _NOTHING
+        while self._result(self._all - held_back, "pins") == "failed":
+            causes.append(self._cause_in(self._all - held_back))
+            held_back |= self._remedies(causes[-1])[0]
+        return causes, held_back
 
-    def _ways_to_hold(self, cause: Selection) -> list[Selection]:
-        """The best is first. To hold a change back is to hold back all that needs it."""
-        ways = map(self._ties.with_dependents, reversed(self._ties.removable(cause)))
-        return sorted(ways, key=lambda held: (not held.isdisjoint(self._hard_to_hold), len(held)))
+    def _remedies(self, cause: Selection) -> list[Selection]:
+        """Returns the selections that break up the cause if they are held back. The best is first."""
 
-    def _least_to_hold(self, causes: Sequence[Selection], held: Selection) -> Selection:
-        for way in (way for cause in reversed(causes) for way in self._ways_to_hold(cause)):
-            if self._result(self._all - way, "pins") == "passed":
-                return way
-        ways = [self._ways_to_hold(cause)[0] for cause in causes]
-        for way in list(ways):
-            others = [other for other in ways if other is not way]
+        def cost(remedy: Selection) -> tuple[bool, int]:
+            is_hard = not remedy.isdisjoint(self._hard_to_hold)
+            return is_hard, len(remedy)
+
+        # Holding a change back also holds back every change that needs it.
+        remedies = [self._ties.with_dependents(group) for group in reversed(self._ties.removable(cause))]
+        return sorted(remedies, key=cost)
+
+    def _least_to_hold_back(self, causes: Sequence[Selection], held_back: Selection) -> Selection:
+        # One remedy may be enough for all causes.
+        for cause in reversed(causes):
+            for remedy in self._remedies(cause):
+                if self._result(self._all - remedy, "pins") == "passed":
+                    return remedy
+        # Otherwise each cause gets its best remedy, and those that are not needed are dropped one by one.
+        remedies = [self._remedies(cause)[0] for cause in causes]
+        for remedy in list(remedies):
+            others = [other for other in remedies if other is not remedy]
             if self._result(self._all.difference(*others), "pins") == "passed":
-                ways, held = others, _NOTHING.union(*others)
-        return held
+                remedies = others
+                held_back = _NOTHING.union(*others)
+        return held_back
 
     # Confirming.
 
     def _confirm(self, causes: Sequence[Selection], rest: Selection) -> None:
-        """Runs again what the answer stands on. A result that changes ends the search as flaky."""
+        """Repeats the runs that the answer depends on. A result that changes ends the search as flaky."""
         self._suspects = causes[0]
         passing = rest if self._known(rest) == "passed" else _NOTHING
         doubtful = self._doubtful(causes)
@@ -229,11 +264,14 @@ class _Search:
             self._repeat(selection, "confirm", partial(is_confirmed, selection))
 
     def _doubtful(self, causes: Sequence[Selection]) -> list[Selection]:
-        """A check that fails now and then looks like a joint failure, like several causes, or like a cure."""
+        """Returns the selections whose results a flaky check could explain."""
+        # A second cause may be a failure by chance.
         doubtful = list(causes[1:])
         for cause in causes:
             groups = self._ties.removable(cause)
             if len(groups) > 1:
+                # Changes that seem to fail only together may each have passed by chance.
                 doubtful += (cause - group for group in groups)
+            # A selection that has the whole cause may also have passed by chance.
             doubtful += (one for one in self._results if one > cause and self._known(one) == "passed")
         return doubtful

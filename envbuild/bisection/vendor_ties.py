@@ -1,4 +1,4 @@
-"""The ties that a stack knows of, and that the vendor's wheels do not declare."""
+"""Finds the ties that come from the stack, and that the vendor's wheels do not declare."""
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -6,7 +6,7 @@ from itertools import pairwise
 from envbuild.bisection.ties import Tie, both_ways, same_side
 from envbuild.matrix.verdicts import judge
 from envbuild.model.cell import Cell
-from envbuild.model.manifest import Manifest
+from envbuild.model.manifest import CheckDefinition, Manifest
 from envbuild.model.names import package_name
 from envbuild.model.stack import Stack
 from envbuild.stacks import load_stack, shipped_names
@@ -18,7 +18,7 @@ def shipped_stack(manifest: Manifest) -> Stack | None:
 
 
 def package_axes(stack: Stack | None) -> dict[str, str]:
-    """Package to the axis that pins it."""
+    """Returns, by package name, the axis that pins each package."""
     axes = stack.axes if stack else {}
     return {package_name(axis.package): name for name, axis in axes.items() if axis.package}
 
@@ -26,21 +26,33 @@ def package_axes(stack: Stack | None) -> dict[str, str]:
 def vendor_ties(
     good: Manifest, bad: Manifest, change_of: Callable[[str], str | None], foundation: str | None
 ) -> Iterator[Tie]:
-    # A vendor's plugin is compiled against one torch.
-    for framework in (check.framework for check in (*good.checks, *bad.checks) if check.framework):
-        changes = filter(None, (change_of(package_name(name)) for name in (framework.probe, *framework.imports)))
-        for pair in pairwise(changes):
-            yield from both_ways(*pair)
+    """`change_of` gives the key of the change that moves a package. `foundation` is the key of the SDK's change."""
+    yield from _plugin_ties([*good.checks, *bad.checks], change_of)
+    if foundation:
+        yield from _sdk_ties(good, bad, change_of, foundation)
 
+
+def _plugin_ties(checks: list[CheckDefinition], change_of: Callable[[str], str | None]) -> Iterator[Tie]:
+    """A vendor's plugin is compiled against one version of torch, so the two move together."""
+    for check in checks:
+        if not check.framework:
+            continue
+        packages = map(package_name, (check.framework.probe, *check.framework.imports))
+        changes = filter(None, map(change_of, packages))
+        for one, other in pairwise(changes):
+            yield from both_ways(one, other)
+
+
+def _sdk_ties(good: Manifest, bad: Manifest, change_of: Callable[[str], str | None], foundation: str) -> Iterator[Tie]:
+    """If the stack rejects the framework of one end on the SDK of the other, that framework stays with its SDK."""
     stack = shipped_stack(bad)
-    if not (stack and foundation and good.annotations.stack == stack.name):
+    if not stack or good.annotations.stack != stack.name:
         return
     axes = package_axes(stack)
     for own, other, is_new in ((good, bad, False), (bad, good, True)):
-        # The framework of one end on the SDK of the other.
-        mixed = {axis: value for axis, value in other.annotations.axes.items() if axis not in axes.values()}
-        mixed |= {axis: value for axis, value in own.annotations.axes.items() if axis in axes.values()}
-        if _is_rejected(stack, mixed):
+        sdk = {axis: value for axis, value in other.annotations.axes.items() if axis not in axes.values()}
+        framework = {axis: value for axis, value in own.annotations.axes.items() if axis in axes.values()}
+        if _is_rejected(stack, sdk | framework):
             for change in filter(None, map(change_of, axes)):
                 yield same_side(change, foundation, is_new=is_new)
 
