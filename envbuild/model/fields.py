@@ -6,6 +6,7 @@ A validator's error is written as "cause. Fix", and whoever reports it splits it
 import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
@@ -81,8 +82,17 @@ def _check_url(value: str) -> None:
         raise ValueError(
             "the URL holds a credential. Put it in ~/.netrc, or in ENVBUILD_SOURCE_<NAME>_USERNAME and _PASSWORD"
         )
-    if not re.fullmatch(r"(https?|file)://[^\s\"'`\\]+", url):
+    if not _is_supported_url(url):
         raise ValueError(f"{without_secrets(value)!r} is not an http, https or file URL. Correct it, or give a path")
+
+
+def _is_supported_url(url: str) -> bool:
+    try:
+        # This refuses a host with an unclosed bracket, or with a full-width colon.
+        urlsplit(url)
+    except ValueError:
+        return False
+    return bool(re.fullmatch(r"(https?|file)://[^\s\"'`\\]+", url))
 
 
 def is_url(location: str) -> bool:

@@ -117,6 +117,8 @@ def test_utf8_that_is_also_valid_gb18030_stays_utf8(load, word):
         ("axes: {torch: '>=2'}", 2, "one exact value"),
         ("format: 2\nnew_key: 1", 2, "Upgrade envbuild"),
         ("sources: {default: 'https://u:s3cret@m.example/simple'}", 2, "netrc"),
+        ("packages: ['https://[m.example/a.tar.gz']", 2, "not an http, https or file URL"),
+        ("packages: ['https://m.example：8080/a.tar.gz']", 2, "full-width colon"),
         ("packages: [{require: a, from: nowhere}]", 2, "no source 'nowhere'"),
         ("user: a\nrequirements: [absent.txt]", 3, "absent.txt does not exist"),
         ("checks: {name: matmul, run: 'echo ok'}", 2, "envbuild's own"),
