@@ -21,7 +21,7 @@ x-rules:
   - &other_mindspore {verdict: rejected, source: *mindformers}
 
 rules:
-  # torch_npu: a release goes with one CANN release, which its .postN selects.
+  # Each torch_npu release is for one CANN release. Its .postN tells which.
   - {when: {cann: ==9.1.0, torch_npu: &for9_1_0 [==2.12.0, ==2.11.0, ==2.10.0.post4, ==2.9.0.post6, ==2.7.1.post8]},
      verdict: supported, source: *pytorch, reason: Huawei pairs this torch_npu with CANN 9.1.0.}
   - {when: {cann: [==9.0.0, ==8.5.0, ==8.3.RC1, ==8.2.RC1, ==8.1.RC1], torch_npu: *for9_1_0},
@@ -58,7 +58,7 @@ rules:
   - {when: {torch_npu: 2.11.0, torch: "!=2.11.0"}, <<: *same_torch}
   - {when: {torch_npu: 2.12.0, torch: "!=2.12.0"}, <<: *same_torch}
 
-  # MindFormers and MindSpore. MindSpore only warns of another CANN, so that is unverified, not rejected.
+  # MindFormers and MindSpore. With another CANN, MindSpore only warns, so such a cell is unverified, not rejected.
   - {when: {mindspore: ==2.11.0, cann: ==9.2.0}, <<: *released_together}
   - {when: {mindspore: ==2.10.0, cann: ==9.1.0}, <<: *released_together}
   - {when: {mindspore: ==2.9.0, cann: ==9.0.0}, <<: *released_together}
@@ -95,13 +95,13 @@ defaults:
   sources: {vendor: "https://download.pytorch.org/whl/cpu"}
   prefer_builds: [cpu]
   refuse_builds: ["cu*", "rocm*"]
-  # Not NNAL's script: that one asks the installed torch for its C++ ABI, and the foundation has no torch yet.
+  # NNAL's script is left out. It asks the installed torch for its C++ ABI, and the foundation has no torch yet.
   activate_if_present: [/usr/local/Ascend/ascend-toolkit/set_env.sh]
   build_env: {TORCH_DEVICE_BACKEND_AUTOLOAD: 0}
   # CANN 8 and MindSpore were built for numpy 1.
   packages: [numpy<2]
 
-# Only the tags that are known to be published. For another release, set `base`.
+# Only tags that are known to be published are listed. For another release, set `base`.
 recipes:
   - name: image
     when: {cann: [==8.1.RC1, ==8.2.RC1, ==8.2.RC2, ==8.3.RC1, ==8.3.RC2, ==8.5.0, ==8.5.1, ==8.5.2, ==9.0.0, ==9.0.1],
@@ -114,7 +114,7 @@ recipes:
   - {<<: *image, name: image, when: {cann: [==9.0.0, ==9.0.1], chip: 950}}
   - {<<: *image, name: image, when: {cann: ==9.1.0, chip: 910b}, base: "quay.io/ascend/cann:9.1.0-910b-ubuntu22.04-py3.12"}
 
-# The driver that was released beside each CANN. It is no minimum, so another only warns.
+# The driver that was released with each CANN. It is not a minimum, and another driver gives only a warning.
 overrides:
   - {when: {cann: 9.2.0}, paired_driver: 26.2.RC1}
   - {when: {cann: 9.1.0}, paired_driver: 26.1.0}
@@ -138,11 +138,11 @@ run:
       [/usr/local/dcmi, /usr/local/bin/npu-smi, /usr/local/sbin/npu-smi, /usr/local/Ascend/driver/lib64,
        /usr/local/Ascend/driver/version.info, /usr/local/Ascend/driver/tools/hccn_tool, /etc/ascend_install.info]
   runners:
-    # No RuntimeClass: the vendor's installer makes its runtime the default one.
+    # No RuntimeClass is needed, because the vendor's installer makes its runtime the default.
     kubernetes:
       resource: huawei.com/Ascend910
       resource_by_model: {310p: huawei.com/Ascend310P, 950: huawei.com/npu}
-    # No `visible`: a container numbers its cards from 0, and a host's number in ASCEND_RT_VISIBLE_DEVICES is an error.
+    # `visible` is not set. A container numbers its cards from 0, so a host's number in ASCEND_RT_VISIBLE_DEVICES fails.
     apptainer: {card_nodes: [/dev/davinci], devices: *nodes, mounts: *driver}
     # As in the Slurm guide of Ascend/MindIE-Motor.
     slurm: {gres: npu}
@@ -152,7 +152,7 @@ run:
     driver: ['^\| npu-smi .*Version: *(\S+)', '^Version=(\S+)']
     # A card's first row ends in its health. The process table has a number there.
     devices: ['^\| *\d+ +(?:\| *)?([\w-]+) *\| *(?:OK|Warning|Alarm|Critical|UNKNOWN) *\|']
-    # Whole names: a plain 910B is the first generation, and a plain Ascend910 is an A3.
+    # A pattern must match the whole name. A plain 910B is the first generation, and a plain Ascend910 is an A3.
     models:
       '910B\d\w*(-\d+)?': 910b
       '910(A|B|ProA|ProB|PremiumA)': 910

@@ -1,4 +1,4 @@
-# No accelerator. With no framework axis, a plain Python environment.
+# No accelerator. A cell with no framework axis is a plain Python environment.
 format: 1
 name: cpu
 starter: cpu
@@ -21,7 +21,7 @@ overrides:
     sources: {vendor: "https://download.pytorch.org/whl/cpu"}
     packages: [numpy]
   - when: {mindspore: "*"}
-    # Its native code was compiled against numpy 1.
+    # MindSpore's native code was compiled against numpy 1.
     packages: [numpy<2]
 
 frameworks:

@@ -36,7 +36,7 @@ overrides:
   - {when: {cuda: 11}, minimum_driver: 450}
   - {when: {cuda: 12}, minimum_driver: 525}
   - {when: {cuda: 13}, minimum_driver: 580}
-  # NVIDIA's images ask for more than their family's minimum: the driver that came with the release.
+  # NVIDIA's images need the driver that came with their release, which is newer than the major version's minimum.
   - {when: {cuda: 12.4}, minimum_driver: 550.54.14}
   - {when: {cuda: 12.6}, minimum_driver: 560.28.03}
   - {when: {cuda: 12.8}, minimum_driver: 570.26}
@@ -64,7 +64,7 @@ toolchain:
   run: nvcc --version
   expect: 'release \d+\.\d+, V\S+'
   version:
-    # nvcc's third number is its own, so the image's variable is asked first.
+    # The third number in nvcc's version is not CUDA's, so the image's variable is read first.
     - {run: 'nvcc --version | grep -qF "release ${CUDA_VERSION%.*}," && echo "$CUDA_VERSION"', pattern: '^(\d+\.\d+\.\d+)$'}
     - {run: nvcc --version, pattern: 'release (\d+\.\d+),'}
 

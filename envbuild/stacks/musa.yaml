@@ -40,7 +40,7 @@ rules:
   - {when: {torch_musa: 2.11.0.post1, torch: 2.11.0, sdk: 5.1.0}, verdict: supported, source: *tutorial,
      reason: torch_musa 2.11.0.post1 is stated to support SDK 5.1. No 5.1 build was found; the 5.2.0 one is used.}
 
-  # The disputed pair.
+  # The sources disagree about this pair.
   - when: {torch_musa: 2.9.0, torch: 2.7.1}
     verdict: unverified
     reason: >-
@@ -48,7 +48,7 @@ rules:
       pairs torch_musa 2.9.0 with torch 2.9.0. The cell builds, and the checks decide.
     source: the Chinese torch_musa tutorial, against flagos-ai/build-infra and the vendor's images
 
-  # What cannot work.
+  # Combinations that cannot work.
   - {when: {torch_musa: 1.3, torch: "!=2.2"}, verdict: rejected, source: *tags, reason: torch_musa 1.3 needs torch 2.2.}
   - {when: {torch_musa: [2.1, 2.5], torch: "!=2.5"}, verdict: rejected, source: *tags,
      reason: torch_musa 2.1 and 2.5 need torch 2.5.}
@@ -125,7 +125,7 @@ x-recipes:
       - {from: sdk, file: "mudnn*.tar.gz", install: cd mudnn && bash install_mudnn.sh -i}
       - {from: sdk, file: "mccl*.tar.gz", install: cd mccl && bash install.sh}
 
-# The first that matches is the default; `sdk_from` names another.
+# The first recipe that matches is the default. A matrix chooses another with `sdk_from`.
 recipes:
   # Only the devel image has mcc, and the mupti that the wheels link. It has no Python.
   - <<: *common
@@ -158,7 +158,7 @@ recipes:
   - *archives
 
 overrides:
-  # Both spellings of the label are in use, and an architecture may follow it.
+  # The vendor writes a build's label as musa5.2.0 or as musa.5.2.0, and an architecture may follow it.
   - when: {sdk: "*"}
     prefer_builds: ["musa{{ sdk.full }}", "musa.{{ sdk.full }}", "musa{{ sdk }}.*", "musa.{{ sdk }}.*", "musa{{ sdk.full }}mp*", musa]
   - when: {sdk: 5.1}
