@@ -6,7 +6,7 @@ import json
 import pytest
 
 from envbuild.model.evidence import Evidence, Host, Result
-from envbuild.model.gate import Target, judge
+from envbuild.model.gate import Target, failed_drivers, judge, proven_drivers
 from envbuild.model.manifest import Annotations, CheckDefinition, Inventory, Manifest
 from envbuild.model.proving import RunOptions
 from envbuild.workflows.releasing.gating import Gate
@@ -121,6 +121,37 @@ def test_an_acceptance_verdict_belongs_to_its_pair():
     assert passes(in_turn(*rejected, run("passed", "accept", old="old")), replaces="old")
     assert passes(in_turn(*rejected, run("passed", "accept", old="other")), replaces="other")
     assert not passes(in_turn(*rejected), replaces="other")
+
+
+def test_a_typed_driver_is_a_series_and_a_reported_driver_is_exact():
+    evidence = [run("passed", driver="3.3.5")]
+    assert passes(evidence, driver="3.3", is_series=True)
+    assert not passes(evidence, driver="3.3")
+    assert not passes([run("passed", driver="3.30.1")], driver="3.3", is_series=True)
+
+
+def test_the_verdict_says_what_became_of_each_failure():
+    evidence = [run("failed"), run("failed", host="gpu2"), run("failed", host="gpu3", driver="3.4.0")]
+    verdict = judge(manifest(), evidence, Target("3.3.5", despite=["gpu2"]))
+    assert [failure.host.name for failure in verdict.blocking] == ["gpu1"]
+    assert [failure.host.name for failure in verdict.waived] == ["gpu2"]
+    assert [failure.host.name for failure in verdict.elsewhere] == ["gpu3"]
+
+
+def test_not_run_lists_the_required_checks_that_neither_passed_nor_failed():
+    def not_run(*evidence):
+        return [check.name for check in judge(manifest(), evidence, Target()).not_run]
+
+    assert not_run() == ["pins", "matmul"]
+    assert not_run(run("not-run")) == ["matmul"]
+    assert not_run(run("failed")) == []
+
+
+def test_each_driver_is_proven_or_failed_by_its_own_runs():
+    evidence = in_turn(run("passed"), run("failed", driver="3.4.0"), run("not-run", driver="3.5.0"))
+    assert (proven_drivers(manifest(), evidence), failed_drivers(manifest(), evidence)) == (["3.3.5"], ["3.4.0"])
+    evidence = in_turn(*evidence, run("passed", driver="3.4.0"))
+    assert (proven_drivers(manifest(), evidence), failed_drivers(manifest(), evidence)) == (["3.3.5", "3.4.0"], [])
 
 
 def test_failed_passed_and_never_tested_read_differently(project):
