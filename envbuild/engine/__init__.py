@@ -1,1 +1,1 @@
-"""The only code that talks to Docker and Podman about their images."""
+"""The clients of Docker and Podman: what each engine is, and which images it has."""

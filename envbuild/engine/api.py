@@ -1,4 +1,4 @@
-"""The SDK's client, with a deadline on every call and with the engine's own TLS settings."""
+"""The Docker SDK's client, with a timeout on every call and with the engine's own TLS settings."""
 
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,16 +11,17 @@ from envbuild.progress import Progress
 
 
 class Api(docker.APIClient, ProxySession):
-    """`timeout` is how long the engine may be silent."""
+    """The option `timeout` is the number of seconds for which the engine may send nothing."""
 
     def __init__(self, endpoint: str, progress: Progress, **options: Any) -> None:
-        self._endpoint, self._progress = endpoint, progress
+        self._endpoint = endpoint
+        self._progress = progress
         super().__init__(**options)
 
     def request(self, method: Any, url: Any, *arguments: Any, **options: Any) -> requests.Response:
-        # The SDK gives a pull no deadline.
+        # The SDK would let a pull wait for ever.
         options["timeout"] = self.timeout
-        # Unless it is given with each request, requests lets REQUESTS_CA_BUNDLE replace the engine's CA.
+        # Unless `verify` is passed with each request, requests lets REQUESTS_CA_BUNDLE replace the engine's CA.
         options["verify"] = self.verify
         call = f"{method} {urlsplit(url).path}"
         try:
@@ -31,7 +32,7 @@ class Api(docker.APIClient, ProxySession):
 
 
 class TransferApi(Api):
-    """For the calls that move or unpack an image."""
+    """The client for calls that move or unpack an image."""
 
     def _disable_socket_timeout(self, socket: object) -> None:
-        """The SDK would read a saved image with no deadline."""
+        """Keep the timeout, which the SDK switches off while it reads a saved image."""

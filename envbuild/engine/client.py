@@ -1,4 +1,4 @@
-"""What all engines share."""
+"""The `Engine` protocol, which Docker and Podman implement, and its errors."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,9 +10,13 @@ from envbuild.errors import EnvbuildError, Refused, Unavailable, disk_full
 from envbuild.model.image import Image
 from envbuild.model.names import ImageName
 
-_ABSENT = (
-    *("not found", "manifest unknown", "no matching manifest"),
-    *("does not match the specified platform", "no image found in"),
+# How Docker and Podman say that a registry does not have an image.
+_IMAGE_NOT_FOUND_PHRASES = (
+    "not found",
+    "manifest unknown",
+    "no matching manifest",
+    "does not match the specified platform",
+    "no image found in",
 )
 
 
@@ -24,34 +28,40 @@ class EngineImage:
     repo_digests: list[str]
 
     def digests_in(self, name: ImageName) -> list[str]:
-        """Its digests in that name's repository."""
+        """The digests that this image has in the repository of `name`."""
         repository = name.in_full().repository
-        known = (ImageName.parse(one) for one in self.repo_digests if ImageName.is_valid(one))
-        return [one.digest for one in known if one.digest and one.in_full().repository == repository]
+        digests = []
+        for repo_digest in self.repo_digests:
+            if not ImageName.is_valid(repo_digest):
+                continue
+            pinned = ImageName.parse(repo_digest)
+            if pinned.digest and pinned.in_full().repository == repository:
+                digests.append(pinned.digest)
+        return digests
 
 
 @dataclass(frozen=True)
 class EngineDescription:
-    """For `doctor`."""
+    """What `doctor` reports about an engine."""
 
-    # Its make and version.
+    # The product and its version, such as "Docker 26.1.5".
     title: str
-    # On the engine's host.
+    # The folder that holds the images, on the engine's host.
     storage: Path
     how_to_add_runtime: str
     prune_command: str
 
 
 class EngineRefusal(Unavailable):
-    """The engine answered, with an error."""
+    """The engine answered a request with an error."""
 
 
 class Engine(Protocol):
-    """Holds images by name. Every kind takes and gives names as Docker spells them."""
+    """An engine stores images by name. Every engine takes and returns names as Docker spells them."""
 
-    # An address that leads to it again.
+    # The engine's address, in the form that --engine takes.
     endpoint: str
-    # By the engine's id: every image that this command has looked at, and so all that it has made.
+    # Every image that `inspect` has returned, by the engine's id. That includes every image that this command made.
     inspected: dict[str, Image]
 
     def close(self) -> None:
@@ -61,7 +71,7 @@ class Engine(Protocol):
 
     @property
     def name(self) -> str:
-        """Its host's."""
+        """The name of the engine's host."""
 
     @property
     def platform(self) -> str: ...
@@ -74,56 +84,61 @@ class Engine(Protocol):
 
     @property
     def runtimes(self) -> list[str]:
-        """Those that it lists. It may have others."""
+        """The runtimes that the engine lists. `has_runtime` may find others."""
 
     def has_runtime(self, name: str) -> bool: ...
 
     @property
     def plain_runtime(self) -> str | None:
-        """A vendor's runtime is often the default, and would put the host's driver into what we look at."""
+        """The runtime that adds no card, such as runc.
+
+        A vendor's runtime is often the default one, and would add the host's driver to the files of an image.
+        """
 
     @property
     def makes_up_digests(self) -> bool:
-        """True if every tag has a digest, pushed or not."""
+        """True if the engine gives every tag a digest, even a tag that was never pushed."""
 
     @property
     def hides_other_platforms(self) -> bool:
-        """True if it describes a name that has several platforms only by its own."""
+        """True if, of a multi-platform image, `inspect` shows only the engine's own platform."""
 
     def inspect(self, reference: str) -> EngineImage | None: ...
 
     def tag(self, image: str, reference: str) -> None: ...
 
     def untag(self, reference: str) -> bool:
-        """False if the tag is not there, or a container still needs it."""
+        """Remove a tag. Return False if there is no such tag, or if a container still needs the image."""
 
     def tags(self) -> set[str]: ...
 
     def image_ids(self) -> list[str]: ...
 
     def is_published(self, name: ImageName, platform: str) -> bool:
-        """Does the registry have this digest?"""
+        """True if the registry has the digest in `name`."""
 
     def pull(self, name: ImageName, platform: str | None = None) -> str | None:
-        """Returns the digest that the registry gave."""
+        """Pull an image, and return the digest that the registry gave."""
 
     def save(self, reference: str) -> Iterator[bytes]:
-        """As `docker save` does."""
+        """The image as a tar stream, in the format of `docker save`."""
 
     def remove_orphans(self) -> None:
-        """Remove the containers of commands on this machine that were killed outright; one may still hold a card."""
+        """Remove the containers that killed envbuild processes of this machine left. They may still hold cards."""
 
     def holding(self, reference: str, content_id: str) -> EngineImage | None:
-        """The image of that name, if it has that content."""
+        """The image named `reference`, if its content has this id."""
         image = self.inspect(reference)
-        return image if image and image.content.id == content_id else None
+        if image and image.content.id == content_id:
+            return image
+        return None
 
     @contextmanager
     def temporary_tag(self, reference: str) -> Iterator[str]:
         try:
             yield reference
         finally:
-            # `gc` removes what is left.
+            # If this fails, `gc` removes the tag later.
             with suppress(EnvbuildError):
                 self.untag(reference)
 
@@ -136,7 +151,7 @@ def refusal(endpoint: str, explanation: str) -> Unavailable:
 
 def failed_pull(name: ImageName, error: EngineRefusal, program: str) -> EnvbuildError:
     message = f"Cannot pull {name}. {error.message}"
-    if any(sign in error.message.lower() for sign in _ABSENT):
+    if any(phrase in error.message.lower() for phrase in _IMAGE_NOT_FOUND_PHRASES):
         return Refused("no-image", message, "Check the name, or load the image from a copy.")
     hint = f"Check the network and `{program} login`, use --mirror, or load the image with `{program} load`."
     return Unavailable("no-registry", message, hint)

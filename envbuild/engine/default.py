@@ -1,4 +1,4 @@
-"""Whether this machine has Docker at all. One that is merely stopped still counts."""
+"""Tells whether this machine has Docker. A Docker that is installed but stopped counts."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from envbuild.engine.endpoint import DEFAULT_SOCKET, context_name, find
+from envbuild.engine.endpoint import DEFAULT_SOCKET, context_name, find_endpoint
 
 
 def has_docker(env: Mapping[str, str]) -> bool:
@@ -21,7 +21,7 @@ def has_only_podman(env: Mapping[str, str]) -> bool:
 
 
 def lacks_docker_socket(env: Mapping[str, str]) -> bool:
-    url, _ = find(env)
+    url = find_endpoint(env).url
     return url.startswith("unix://") and not _is_dockers_socket(url)
 
 
@@ -32,7 +32,7 @@ def _is_dockers_socket(url: str) -> bool:
 
 
 def _starts_podman(program: Path) -> bool:
-    """That package's `docker` is a short script, and some hosts have a link instead."""
+    """True for the `docker` script of the package podman-docker, and for a `docker` that is a link to podman."""
     if program.resolve().name == "podman":
         return True
     with program.open("rb") as stream:

@@ -1,4 +1,4 @@
-"""One Docker engine: its facts and its images."""
+"""A Docker engine, local or remote: what it is, and which images it has."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from docker.constants import MINIMUM_DOCKER_API_VERSION
 
 from envbuild.engine.api import Api, TransferApi
 from envbuild.engine.client import Engine, EngineDescription, EngineImage, EngineRefusal, failed_pull, refusal
-from envbuild.engine.endpoint import find
+from envbuild.engine.endpoint import find_endpoint
 from envbuild.engine.owner import OWNER_LABEL, is_orphan, owner_label
 from envbuild.engine.ssh_tunnel import SshTunnel
 from envbuild.errors import Unavailable
@@ -28,67 +29,81 @@ from envbuild.progress import Progress
 from envbuild.tasks import Once, stop_if_interrupted
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "loongarch64": "loong64"}
-# How long the engine may be silent. Before it sends the first byte of an image, it may copy all of it.
+# These timeouts limit how long the engine may send nothing, not how long a call takes.
 _PING_SECONDS = 10
 _SHORT_SECONDS = 120
+# Before the engine sends the first byte of an image, it may copy the whole image.
 _LONG_SECONDS = 3600
 _CONNECTIONS = 32
 
 
 class DockerEngine(Engine):
     def __init__(self, name: str | None = None, progress: Progress | None = None) -> None:
-        """`name` is a URL or a context; without it, the engine that the docker CLI would use."""
+        """`name` is a URL or a context. Without a name, this is the engine that the docker CLI would use."""
         self.inspected = {}
+        # There are two ways to point the docker CLI at this engine: by its environment, or by its options.
+        self.env = _cli_environment(name)
+        self.cli_options = _cli_options(name)
         self._once = Once()
         self._progress = progress or Progress()
-        self.env = quote_proxy_variables(os.environ)
-        # What the docker CLI needs to find it, in this process's environment.
-        self.cli_options: list[str] = []
-        if name:
-            self.cli_options = [f"--host={name}" if "://" in name else f"--context={name}"]
-            self.env = {key: value for key, value in self.env.items() if key not in ("DOCKER_HOST", "DOCKER_CONTEXT")}
-            self.env["DOCKER_HOST" if "://" in name else "DOCKER_CONTEXT"] = name
+        self._resources = ExitStack()
+
+        # An error message needs a name for the engine, even before its URL is known.
         self.endpoint = name or "the default Docker engine"
         with self.talking():
-            self.endpoint, self._options = find(self.env)
-        self._resources = ExitStack()
-        self._options["base_url"] = self.endpoint
-        if self.endpoint.startswith("ssh://"):
-            tunnel = SshTunnel(self.endpoint)
+            endpoint = find_endpoint(self.env)
+        self.endpoint = endpoint.url
+        self._tls = endpoint.tls
+        self._base_url = endpoint.url
+        if endpoint.url.startswith("ssh://"):
+            tunnel = SshTunnel(endpoint.url)
             self._resources.callback(tunnel.close)
-            self._options["base_url"] = tunnel.url
+            self._base_url = tunnel.url
 
     def close(self) -> None:
         self._resources.close()
 
     @property
     def api(self) -> docker.APIClient:
-        """The engine is not contacted until it is needed."""
-        return self._once.do("api", lambda: self._client(Api, self._api_version(), _SHORT_SECONDS, self._progress))
+        """The client for short calls. The engine is first contacted when this is first used."""
+        return self._once.do("api", self._open_api)
 
     @property
     def transfers(self) -> docker.APIClient:
-        """For calls that take as long as an image is large. Their callers say what they are waiting for."""
-        return self._once.do(
-            "transfers", lambda: self._client(TransferApi, self.api.api_version, _LONG_SECONDS, Progress())
-        )
+        """The client for calls that move or unpack an image, which may take long."""
+        return self._once.do("transfers", self._open_transfers)
 
-    def _client(self, kind: type[Api], version: str, seconds: float, progress: Progress) -> Api:
+    def _open_api(self) -> Api:
+        return self._open_client(Api, self._api_version(), _SHORT_SECONDS, self._progress)
+
+    def _open_transfers(self) -> Api:
+        # This client reports no waits, because its callers already say what they are waiting for.
+        return self._open_client(TransferApi, self.api.api_version, _LONG_SECONDS, Progress())
+
+    def _open_client(self, client_type: type[Api], version: str, timeout: float, progress: Progress) -> Api:
         with self.talking():
-            client = kind(
-                self.endpoint, progress, **self._options, version=version, timeout=seconds, max_pool_size=_CONNECTIONS
+            client = client_type(
+                self.endpoint,
+                progress,
+                base_url=self._base_url,
+                tls=self._tls or False,
+                version=version,
+                timeout=timeout,
+                max_pool_size=_CONNECTIONS,
             )
         self._resources.callback(client.close)
         return client
 
     def _api_version(self) -> str:
-        """From a ping. The SDK's own way has the engine start each of its helper programs, to ask their versions."""
-        with self._client(Api, MINIMUM_DOCKER_API_VERSION, _PING_SECONDS, self._progress) as client, self.talking():
-            return str(client.get(f"{client.base_url}/_ping").headers.get("Api-Version", "auto"))
+        # The SDK would call /version, for which the engine starts each of its helper programs. A ping is quicker.
+        client = self._open_client(Api, MINIMUM_DOCKER_API_VERSION, _PING_SECONDS, self._progress)
+        with client, self.talking():
+            response = client.get(f"{client.base_url}/_ping")
+        return str(response.headers.get("Api-Version", "auto"))
 
     @contextmanager
     def talking(self) -> Iterator[None]:
-        """Turns the SDK's several families of exceptions into envbuild's."""
+        """Turn the exceptions of the Docker SDK and its HTTP libraries into envbuild's errors."""
         try:
             yield
         except docker.errors.APIError as error:
@@ -96,26 +111,25 @@ class DockerEngine(Engine):
             raise refusal(self.endpoint, str(error.explanation or error)) from None
         except (docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
             stop_if_interrupted()
-            hint = "Start Docker, or point DOCKER_HOST at an engine that runs."
-            if shutil.which("podman"):
-                hint += " To use Podman instead, set ENVBUILD_ENGINE=podman://."
-            if "Permission denied" in str(error):
-                hint = "Join the docker group, or run as root."
-            if isinstance(error, requests.Timeout):
-                hint = "The engine is frozen or overloaded. Check its host, and restart Docker if need be."
-            raise Unavailable("no-engine", f"No answer from the engine at {self.endpoint}: {error}", hint) from None
+            message = f"No answer from the engine at {self.endpoint}: {error}"
+            raise Unavailable("no-engine", message, _connection_hint(error)) from None
 
     @cached_property
     def info(self) -> dict[str, Any]:
         with self.talking():
             info: dict[str, Any] = self.api.info()
-            if "BuildahVersion" in info or any(
-                "podman" in part.get("Name", "").lower() for part in self.api.version().get("Components") or []
-            ):
-                message = f"{self.endpoint} is Podman, whose Docker socket ignores the runtime that is asked for."
-                hint = "On that host, give --engine podman:// or set ENVBUILD_ENGINE=podman://."
-                raise Unavailable("podman", message, hint)
+            is_podman = self._is_podman(info)
+        if is_podman:
+            message = f"{self.endpoint} is Podman, whose Docker socket ignores the runtime that is asked for."
+            hint = "On that host, give --engine podman:// or set ENVBUILD_ENGINE=podman://."
+            raise Unavailable("podman", message, hint)
         return info
+
+    def _is_podman(self, info: dict[str, Any]) -> bool:
+        if "BuildahVersion" in info:
+            return True
+        components = self.api.version().get("Components") or []
+        return any("podman" in component.get("Name", "").lower() for component in components)
 
     def describe(self) -> EngineDescription:
         return EngineDescription(
@@ -171,9 +185,10 @@ class DockerEngine(Engine):
                 data = self.api.inspect_image(reference)
             except docker.errors.NotFound:
                 return None
-        content = Image.of(data["Os"], data["Architecture"], data["RootFS"].get("Layers") or [], data.get("Config"))
+        layers = data["RootFS"].get("Layers") or []
+        content = Image.of(data["Os"], data["Architecture"], layers, data.get("Config"))
         self.inspected[data["Id"]] = content
-        return EngineImage(data["Id"], content, data.get("Size") or 0, data.get("RepoDigests") or [])
+        return EngineImage(data["Id"], content, size=data.get("Size") or 0, repo_digests=data.get("RepoDigests") or [])
 
     def tag(self, image: str, reference: str) -> None:
         name = ImageName.parse(reference)
@@ -186,17 +201,20 @@ class DockerEngine(Engine):
             try:
                 self.transfers.remove_image(reference)
             except docker.errors.APIError as error:
-                if error.status_code not in (404, 409):
+                if error.status_code not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
                     raise
                 return False
-        # The image may have gone with its tag.
+        # Removing an image's last tag removes the image too.
         if tagged and not self.inspect(tagged.id):
             self.inspected.pop(tagged.id, None)
         return True
 
     def tags(self) -> set[str]:
+        tags: set[str] = set()
         with self.talking():
-            return {tag for image in self.api.images() for tag in image.get("RepoTags") or ()}
+            for image in self.api.images():
+                tags.update(image.get("RepoTags") or ())
+        return tags
 
     def image_ids(self) -> list[str]:
         with self.talking():
@@ -211,33 +229,37 @@ class DockerEngine(Engine):
         return True
 
     def pull(self, name: ImageName, platform: str | None = None) -> str | None:
+        tag_or_digest = name.digest or name.tag or "latest"
         try:
             with self.talking():
-                wanted = name.digest or name.tag or "latest"
-                events = self._follow(
-                    self.transfers.pull(name.repository, wanted, True, decode=True, platform=platform)
+                stream = self.transfers.pull(
+                    name.repository, tag_or_digest, stream=True, decode=True, platform=platform
                 )
+                events = self._read_events(stream)
         except EngineRefusal as error:
             raise failed_pull(name, error, "docker") from None
-        statuses = (event.get("status", "") for event in events)
-        return next((status.removeprefix("Digest: ") for status in statuses if status.startswith("Digest: ")), None)
+        for event in events:
+            status: str = event.get("status", "")
+            if status.startswith("Digest: "):
+                return status.removeprefix("Digest: ")
+        return None
 
     def save(self, reference: str) -> Iterator[bytes]:
         with self.talking():
             yield from self.transfers.get_image(reference, chunk_size=1 << 20)
 
     def load(self, archive: Iterable[bytes]) -> str:
-        """For an archive of one image with no name. Returns its id."""
+        """Load an archive that holds one unnamed image, and return the image's id."""
         with self.talking():
-            events = self._follow(self.transfers.load_image(archive, quiet=True))
-        said = "".join(event.get("stream", "") for event in events)
-        loaded = re.search(r"Loaded image ID: (sha256:\w+)", said)
+            events = self._read_events(self.transfers.load_image(archive, quiet=True))
+        output = "".join(event.get("stream", "") for event in events)
+        loaded = re.search(r"Loaded image ID: (sha256:\w+)", output)
         if not loaded:
-            raise refusal(self.endpoint, said.strip() or "nothing, when asked to load an image")
+            raise refusal(self.endpoint, output.strip() or "nothing, when asked to load an image")
         return loaded[1]
 
     def require_unpacked(self, image: str) -> None:
-        """Creating a container makes the engine unpack the image, or say why it cannot."""
+        """Create and remove a container. That makes the engine unpack the image, or say why it cannot."""
         with self.talking():
             container = self.transfers.create_container(
                 image, ["true"], labels=owner_label(), network_disabled=True, use_config_proxy=False
@@ -251,13 +273,46 @@ class DockerEngine(Engine):
                     with suppress(docker.errors.APIError):
                         self.api.remove_container(container["Id"], v=True, force=True)
 
-    def _follow(self, events: Any) -> list[dict[str, Any]]:
-        """A failure arrives inside a stream that began with 200."""
-        kept = []
-        for event in events:
+    def _read_events(self, stream: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+        """The events of a pull or a load, without progress reports. A failure is an event too, after HTTP 200."""
+        events = []
+        for event in stream:
             stop_if_interrupted()
             if "errorDetail" in event or "error" in event:
-                raise refusal(self.endpoint, event.get("errorDetail", {}).get("message") or event.get("error", ""))
+                message = event.get("errorDetail", {}).get("message") or event.get("error", "")
+                raise refusal(self.endpoint, message)
             if not event.get("progressDetail"):
-                kept.append(event)
-        return kept
+                events.append(event)
+        return events
+
+
+def _cli_environment(name: str | None) -> dict[str, str]:
+    env = quote_proxy_variables(os.environ)
+    if not name:
+        return env
+    if "://" in name:
+        env["DOCKER_HOST"] = name
+        env.pop("DOCKER_CONTEXT", None)
+    else:
+        env["DOCKER_CONTEXT"] = name
+        env.pop("DOCKER_HOST", None)
+    return env
+
+
+def _cli_options(name: str | None) -> list[str]:
+    if not name:
+        return []
+    if "://" in name:
+        return [f"--host={name}"]
+    return [f"--context={name}"]
+
+
+def _connection_hint(error: Exception) -> str:
+    if isinstance(error, requests.Timeout):
+        return "The engine is frozen or overloaded. Check its host, and restart Docker if necessary."
+    if "Permission denied" in str(error):
+        return "Join the docker group, or run as root."
+    hint = "Start Docker, or point DOCKER_HOST at an engine that runs."
+    if shutil.which("podman"):
+        hint += " To use Podman instead, set ENVBUILD_ENGINE=podman://."
+    return hint

@@ -1,4 +1,4 @@
-"""The label that says which process a container belongs to."""
+"""The label that names the process which created a container, so that orphans can be found and removed."""
 
 import os
 import socket
@@ -12,19 +12,24 @@ def owner_label() -> dict[str, str]:
 
 
 def is_orphan(owner: str) -> bool:
-    machine, _, process = owner.rpartition(":")
-    return machine == _machine() and not _is_running(int(process))
+    """True if the label's value names a process of this machine that has ended."""
+    machine, _, pid = owner.rpartition(":")
+    return machine == _machine() and not _is_running(int(pid))
 
 
 def _machine() -> str:
     """Process ids mean something only within one host and one PID namespace."""
     namespace = Path("/proc/self/ns/pid")
-    return f"{socket.gethostname()}/{namespace.stat().st_ino if namespace.exists() else 0}"
+    namespace_id = namespace.stat().st_ino if namespace.exists() else 0
+    return f"{socket.gethostname()}/{namespace_id}"
 
 
-def _is_running(process: int) -> bool:
+def _is_running(pid: int) -> bool:
     try:
-        os.kill(process, 0)
-    except OSError as error:
-        return isinstance(error, PermissionError)
+        os.kill(pid, 0)
+    except PermissionError:
+        # The process exists, and belongs to another user.
+        return True
+    except OSError:
+        return False
     return True

@@ -1,4 +1,4 @@
-"""Docker as a runner: containers that never outlive the command. Files are copied in, so it may be remote."""
+"""Docker as a runner. A job's files are copied into its container, so the engine may be on another host."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,20 +16,22 @@ from envbuild.errors import EnvbuildError
 from envbuild.files import chunks, unique
 from envbuild.model.proving import RunOptions
 from envbuild.places.engine_docker import DockerPlace
-from envbuild.places.engine_images import EngineImages
-from envbuild.runners.docker_devices import reach_devices
+from envbuild.runners.docker_devices import docker_device_access
 from envbuild.runners.docker_options import access_options, requested_options
-from envbuild.runners.engine_output import KILLED, follow
+from envbuild.runners.engine_output import read_output
+from envbuild.runners.engine_runner import BaseEngineRunner
 from envbuild.runners.kinds import RunnerContext
 from envbuild.runners.launch import EngineLaunch, RunRequest
 from envbuild.runners.options import DeviceRequest
-from envbuild.runners.runner import Access, DeviceAccess, ImageSource, Job, Outcome, Runner
+from envbuild.runners.runner import KILLED, Access, DeviceAccess, Job, Outcome, Runner
 from envbuild.runners.running import CHANNEL_KEY, RunningContainer
 
 
 class DockerContainer:
     def __init__(self, engine: DockerEngine, name: str, job: Job) -> None:
-        self._engine, self.name, self._job = engine, name, job
+        self.name = name
+        self._engine = engine
+        self._job = job
 
     def start(self) -> None:
         with self._engine.talking():
@@ -43,14 +45,14 @@ class DockerContainer:
         with self._engine.talking():
             stream = self._engine.api.logs(self.name, stream=True, follow=True)
 
-            def hang_up() -> None:
+            def close_stream() -> None:
                 with suppress(OSError, AttributeError):
                     stream.close()
 
-            output, timed_out = follow(self, self._job, stream, hang_up)
-            exit_code = KILLED if timed_out else self._engine.api.wait(self.name)["StatusCode"]
+            output = read_output(self, self._job, stream, close_stream)
+            exit_code = KILLED if output.timed_out else self._engine.api.wait(self.name)["StatusCode"]
         tasks.stop_if_interrupted()
-        return Outcome(exit_code, output, timed_out)
+        return Outcome(exit_code, output.text, timed_out=output.timed_out)
 
     def put(self, files: Mapping[str, bytes | Path]) -> None:
         with self._engine.talking():
@@ -62,7 +64,7 @@ class DockerContainer:
             self._engine.api.kill(self.name)
 
     def remove(self) -> None:
-        """Once the engine has this request, it finishes it, even if this process has ended."""
+        """Once the engine has received this request, it finishes the removal even if this process ends."""
         with suppress(EnvbuildError), self._engine.talking():
             self._engine.api.remove_container(self.name, v=True, force=True)
 
@@ -76,42 +78,12 @@ class DockerContainer:
         return f"docker://{self.name}", self._engine.env
 
 
-class DockerRunner:
-    def __init__(self, images: EngineImages[DockerEngine]) -> None:
-        self._images, self.engine = images, images.engine
-
-    @property
-    def name(self) -> str:
-        return self.engine.name
-
-    @property
-    def endpoint(self) -> str:
-        return self.engine.endpoint
-
-    @property
-    def platform(self) -> str:
-        return self.engine.platform
-
-    @property
-    def is_local(self) -> bool:
-        return self.engine.is_local
-
-    @property
-    def plain_runtime(self) -> str | None:
-        return self.engine.plain_runtime
-
+class DockerRunner(BaseEngineRunner[DockerEngine]):
     def place(self, image: str) -> DockerPlace:
-        return DockerPlace(self._images, image)
-
-    def obtain(self, image: ImageSource) -> str:
-        image.copy_to(self.place(image.name))
-        return image.name
-
-    def discard(self, name: str, image_id: str) -> bool:
-        return self.engine.untag(name) or not self.engine.inspect(name)
+        return DockerPlace(self.images, image)
 
     def device_access(self, image: str, options: RunOptions, device_request: DeviceRequest) -> DeviceAccess:
-        return reach_devices(self, self.engine, image, options, device_request)
+        return docker_device_access(self, self.engine, image, options, device_request)
 
     @contextmanager
     def created(self, job: Job) -> Iterator[DockerContainer]:
@@ -120,7 +92,7 @@ class DockerRunner:
         try:
             with tasks.stoppable(container.remove):
                 with self.engine.talking():
-                    _create(self.engine, container.name, job)
+                    _create_container(self.engine, container.name, job)
                 if job.files:
                     container.put(job.files)
                 tasks.stop_if_interrupted()
@@ -129,6 +101,7 @@ class DockerRunner:
             container.remove()
 
     def launch(self, image: str, access: Access, request: RunRequest) -> EngineLaunch:
+        # This raises a clear error if there is no docker command to run.
         docker_program()
         options = ["--rm", "--pull=never", *access_options(access), *requested_options(request)]
         return EngineLaunch(
@@ -137,62 +110,75 @@ class DockerRunner:
             remove_arguments=["rm", "--force", "--volumes"],
         )
 
-    @property
-    def listed_address(self) -> str:
-        return self.endpoint
-
     def running(self) -> list[RunningContainer]:
         with self.engine.talking():
-            listed = [one for one in self.engine.api.containers() if OWNER_LABEL not in (one["Labels"] or {})]
-        return [container for one in listed if (container := self._described(one["Id"]))]
+            summaries = self.engine.api.containers()
+        running = []
+        for summary in summaries:
+            if OWNER_LABEL in (summary["Labels"] or {}):
+                continue
+            if container := self._inspect_container(summary["Id"]):
+                running.append(container)
+        return running
 
-    def _described(self, container_id: str) -> RunningContainer | None:
-        """The list shows an image's id in place of a tag that has moved, so the container itself is asked."""
+    def _inspect_container(self, container_id: str) -> RunningContainer | None:
+        # Docker's list shows an image's id in place of a tag that has moved. Only `inspect` still shows the tag.
         with self.engine.talking():
             try:
-                found = self.engine.api.inspect_container(container_id)
+                data = self.engine.api.inspect_container(container_id)
             except docker.errors.NotFound:
                 return None
-        image = self.engine.inspect(found["Image"])
+        labels = data["Config"]["Labels"] or {}
         return RunningContainer(
-            found["Name"].removeprefix("/"),
-            found["Config"]["Image"],
+            name=data["Name"].removeprefix("/"),
+            image=data["Config"]["Image"],
             node=self.name,
-            content=image.content.id if image else None,
-            channel=(found["Config"]["Labels"] or {}).get(CHANNEL_KEY),
+            content=self._content_id(data["Image"]),
+            channel=labels.get(CHANNEL_KEY),
         )
-
-    def remove_orphans(self) -> None:
-        self.engine.remove_orphans()
 
 
 def open_runner(context: RunnerContext) -> Runner:
     return context.engine_runner()
 
 
-def _create(engine: DockerEngine, name: str, job: Job) -> None:
+def _create_container(engine: DockerEngine, name: str, job: Job) -> None:
     access = job.access
-    gpus = {"count": -1} if access.gpus == "all" else {"device_ids": (access.gpus or "").split(",")}
-    host = engine.api.create_host_config(
+    host_config = engine.api.create_host_config(
         runtime=access.runtime or engine.plain_runtime,
         network_mode=access.network,
         devices=list(access.devices),
         binds=list(access.mounts),
         shm_size=access.shm_size,
-        device_requests=[docker.types.DeviceRequest(capabilities=[["gpu"]], **gpus)] if access.gpus else None,
-        # The engine's own log driver may be one that cannot be read back.
+        device_requests=_gpu_requests(access.gpus),
+        # The engine's default log driver may be one whose logs cannot be read back.
         log_config=docker.types.LogConfig(type="json-file"),
     )
+    if job.through_entrypoint:
+        entrypoint = None
+        arguments = list(job.command)
+    else:
+        entrypoint = [job.command[0]]
+        arguments = list(job.command[1:])
     engine.api.create_container(
         job.image,
-        list(job.command if job.through_entrypoint else job.command[1:]),
-        entrypoint=None if job.through_entrypoint else [job.command[0]],
+        arguments,
+        entrypoint=entrypoint,
         name=name,
         user=job.user,
         environment=dict(access.env),
         labels=owner_label(),
-        host_config=host,
+        host_config=host_config,
         network_disabled=not access.set_up_network,
         healthcheck={"test": ["NONE"]},
         use_config_proxy=access.network != "none",
     )
+
+
+def _gpu_requests(gpus: str | None) -> list[docker.types.DeviceRequest] | None:
+    """The API's form of `docker run --gpus`."""
+    if not gpus:
+        return None
+    if gpus == "all":
+        return [docker.types.DeviceRequest(capabilities=[["gpu"]], count=-1)]
+    return [docker.types.DeviceRequest(capabilities=[["gpu"]], device_ids=gpus.split(","))]

@@ -1,18 +1,24 @@
-"""The options of `docker run`. `podman run` takes them too."""
+"""Writes the options of `docker run`, which `podman run` takes too."""
 
 from envbuild.runners.launch import RunRequest
 from envbuild.runners.runner import Access
 
 
 def access_options(access: Access) -> list[str]:
-    gpus = access.gpus and (access.gpus if access.gpus == "all" else f'"device={access.gpus}"')
-    single = {"runtime": access.runtime, "gpus": gpus, "shm-size": access.shm_size}
-    return [
-        *(f"--{name}={value}" for name, value in single.items() if value),
-        *(f"--env={name}={value}" for name, value in access.env.items()),
-        *(f"--device={device}" for device in access.devices),
-        *(f"--volume={mount}" for mount in access.mounts),
-    ]
+    options = []
+    if access.runtime:
+        options.append(f"--runtime={access.runtime}")
+    if access.gpus == "all":
+        options.append("--gpus=all")
+    elif access.gpus:
+        # Docker reads this value as CSV, so a list of cards needs quotes of its own.
+        options.append(f'--gpus="device={access.gpus}"')
+    if access.shm_size:
+        options.append(f"--shm-size={access.shm_size}")
+    options += [f"--env={name}={value}" for name, value in access.env.items()]
+    options += [f"--device={device}" for device in access.devices]
+    options += [f"--volume={mount}" for mount in access.mounts]
+    return options
 
 
 def requested_options(request: RunRequest) -> list[str]:

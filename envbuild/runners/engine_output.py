@@ -1,33 +1,44 @@
-"""Reads the output of a container on an engine, and holds the container to its job's deadlines."""
+"""Reads the output of a container on Docker or Podman, and kills the container when its job times out."""
 
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
 
 from envbuild.progress import timer
+from envbuild.runners.output_buffer import OutputBuffer
 from envbuild.runners.runner import Container, Job
 
-KILLED = 137
-_MOST_OUTPUT = 32 << 20
+
+@dataclass(frozen=True)
+class ContainerOutput:
+    text: str
+    timed_out: bool
 
 
-def follow(container: Container, job: Job, stream: Iterable[bytes], hang_up: Callable[[], None]) -> tuple[str, bool]:
-    """The output, and whether a deadline has ended it. `hang_up` ends the stream."""
-    expired = threading.Event()
-    output = bytearray()
-    sign, patience = job.sign_of_life or ("", job.timeout)
+def read_output(
+    container: Container, job: Job, stream: Iterable[bytes], close_stream: Callable[[], None]
+) -> ContainerOutput:
+    timed_out = threading.Event()
+    output = OutputBuffer()
 
-    def expire(only_if_silent: bool) -> None:
-        if not (only_if_silent and sign.encode() in output):
-            expired.set()
-            container.kill()
-            # A process that is stuck in a driver outlives the kill, and would keep the stream open.
-            hang_up()
+    def time_out() -> None:
+        timed_out.set()
+        container.kill()
+        # A process that is stuck in a driver survives the kill, and would keep the stream open.
+        close_stream()
 
-    with timer(job.timeout, lambda: expire(False)), timer(patience, lambda: expire(True)):
+    def time_out_unless_printed(text: str) -> None:
+        if text not in output:
+            time_out()
+
+    with ExitStack() as timers:
+        timers.enter_context(timer(job.timeout, time_out))
+        if job.sign_of_life:
+            text, seconds = job.sign_of_life
+            timers.enter_context(timer(seconds, lambda: time_out_unless_printed(text)))
         for chunk in stream:
-            output += chunk
+            output.append(chunk)
             if job.on_output:
                 job.on_output(container, chunk)
-            if len(output) > _MOST_OUTPUT:
-                del output[_MOST_OUTPUT // 4 : _MOST_OUTPUT // 2]
-    return output.decode(errors="replace"), expired.is_set()
+    return ContainerOutput(output.text, timed_out.is_set())

@@ -1,4 +1,4 @@
-"""The kinds of engine: the runners that also hold images and build them. And which of them is the default."""
+"""Opens Docker or Podman with its builder and its runner, and chooses the default engine."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -29,37 +29,42 @@ _HINT = f"Set {_VARIABLE} to {PODMAN}, a Docker URL or a Docker context. Name a 
 class OpenEngine:
     engine: Engine
     builder: Builder
-    # Only a runner needs the home, and `doctor` looks at the engine even if the home is damaged.
+    # The runner is made on first use. It needs the home, and `doctor` must check an engine even if the home is damaged.
     runner: Callable[[], EngineRunner]
 
     def close(self) -> None:
         self.engine.close()
 
 
-def _docker(address: str | None, store: Callable[[], StorePlace], progress: Progress) -> OpenEngine:
+def _open_docker(address: str | None, store: Callable[[], StorePlace], progress: Progress) -> OpenEngine:
     engine = DockerEngine(address, progress)
-    return OpenEngine(engine, DockerBuilder(engine), _shared(lambda: DockerRunner(EngineImages(engine, store()))))
+    runner = _made_once(lambda: DockerRunner(EngineImages(engine, store())))
+    return OpenEngine(engine, DockerBuilder(engine), runner)
 
 
-def _podman(address: str | None, store: Callable[[], StorePlace], progress: Progress) -> OpenEngine:
+def _open_podman(address: str | None, store: Callable[[], StorePlace], progress: Progress) -> OpenEngine:
     engine = PodmanEngine(address or PODMAN, progress)
-    return OpenEngine(engine, PodmanBuilder(engine), _shared(lambda: PodmanRunner(EngineImages(engine, store()))))
+    runner = _made_once(lambda: PodmanRunner(EngineImages(engine, store())))
+    return OpenEngine(engine, PodmanBuilder(engine), runner)
 
 
-_ENGINES = {"Docker": _docker, "Podman": _podman}
+# The keys are the titles of kinds.
+_OPENERS = {"Docker": _open_docker, "Podman": _open_podman}
 
 
-def _shared(make: Callable[[], EngineRunner]) -> Callable[[], EngineRunner]:
+def _made_once(make: Callable[[], EngineRunner]) -> Callable[[], EngineRunner]:
     once = Once()
     return lambda: once.do("runner", make)
 
 
 def open_engine(address: str | None, store: Callable[[], StorePlace], progress: Progress) -> OpenEngine:
-    """With no address, the engine that the docker CLI would use."""
-    return _ENGINES[kind_of(address).title](address, store, progress)
+    """With no address, open the engine that the docker CLI would use."""
+    opener = _OPENERS[kind_of(address).title]
+    return opener(address, store, progress)
 
 
 def default_address(env: Mapping[str, str]) -> str | None:
+    """The address of the default engine. None means the engine that the docker CLI would use."""
     address = env.get(_VARIABLE)
     if not address:
         return PODMAN if has_only_podman(env) else None
@@ -67,11 +72,12 @@ def default_address(env: Mapping[str, str]) -> str | None:
         title = kind_of(address).title
     except BadInput as error:
         raise BadInput(error.code, f"{_VARIABLE} is wrong. {error.message}", _HINT) from None
-    if title not in _ENGINES:
+    if title not in _OPENERS:
         message = f"{_VARIABLE} names {title}, which can neither build images nor keep channels."
         raise BadInput("unknown-engine", message, _HINT)
     return address
 
 
 def stands_in_for_docker(address: str | None, env: Mapping[str, str]) -> bool:
+    """True if checks run on Podman, the user has chosen no default engine, and Docker has no socket here."""
     return address == PODMAN and not env.get(_VARIABLE) and lacks_docker_socket(env)

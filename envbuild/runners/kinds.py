@@ -1,4 +1,4 @@
-"""The kinds of runner, by the scheme of their address. Each is imported only when it is used."""
+"""The kinds of runner, by the scheme of their address. A runner's module is imported only when it is used."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -14,26 +14,26 @@ from envbuild.runners.runner import EngineRunner, Runner
 
 @dataclass(frozen=True)
 class RunnerContext:
-    """What a runner may need of the command that opens it."""
+    """Everything that a runner may need when it is opened."""
 
-    # None: the default engine.
+    # None means the default engine.
     address: str | None
     site: Site
     home: Path
     store: StorePlace
     progress: Progress
-    # The engine at this address, which the whole command shares.
+    # Returns the runner of the Docker or Podman at this address, which the whole command shares.
     engine_runner: Callable[[], EngineRunner]
 
 
 @dataclass(frozen=True)
 class Kind:
     title: str
-    # In this package. It has `open_runner(context)`.
+    # A module of this package that has a function `open_runner(context)`.
     module: str
-    # Those of `Site` that it takes.
+    # The flags of `Site` that this kind accepts.
     flags: Collection[str] = ()
-    # True if an image reaches it only through a registry.
+    # True if this kind can get an image only from a registry.
     pulls_images: bool = False
 
 
@@ -63,7 +63,8 @@ def open_runner(context: RunnerContext) -> Runner:
     kind = kind_of(context.address)
     for flag in context.site.flags:
         if flag not in kind.flags:
-            takers = " or ".join(f"{scheme}://" for scheme, other in KINDS.items() if flag in other.flags)
-            raise BadInput("usage", f"{flag} does not apply to {kind.title}.", f"It needs --engine {takers}.")
+            schemes = [f"{scheme}://" for scheme, other in KINDS.items() if flag in other.flags]
+            hint = f"It needs --engine {' or '.join(schemes)}."
+            raise BadInput("usage", f"{flag} does not apply to {kind.title}.", hint)
     runner: Runner = import_module(f"envbuild.runners.{kind.module}").open_runner(context)
     return runner

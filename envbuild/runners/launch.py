@@ -33,6 +33,18 @@ class RunRequest:
     has_terminal: bool = False
 
 
+def parse_env_options(entries: Sequence[str]) -> dict[str, str]:
+    """Read values of `--env` as Docker does: NAME=VALUE, or NAME alone for the value that it has here."""
+    env = {}
+    for entry in entries:
+        name, equals, value = entry.partition("=")
+        if equals:
+            env[name] = value
+        elif name in os.environ:
+            env[name] = os.environ[name]
+    return env
+
+
 class Launch(Protocol):
     """A container that is ready to be started."""
 

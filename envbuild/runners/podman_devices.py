@@ -1,24 +1,22 @@
-"""Works out how a container on Podman reaches the cards: as on Docker, or as CDI devices."""
+"""Works out how a container on Podman gets its cards: as CDI devices, or in the same way as on Docker."""
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
+from envbuild import runners
 from envbuild.engine.client import Engine
 from envbuild.errors import BadInput
 from envbuild.model.proving import RunOptions
-from envbuild.runners.docker_devices import choose_runtime, missing_runtime, reach_devices
+from envbuild.runners.docker_devices import RuntimeChoice, choose_runtime, docker_device_access, missing_runtime
 from envbuild.runners.options import DeviceRequest
 from envbuild.runners.runner import Access, DeviceAccess, Runner
-
-_CDI_FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
 
 
 @dataclass(frozen=True)
 class CdiAccess(DeviceAccess):
     @property
     def runtime(self) -> str:
-        """For evidence. The plain runtime's name would say that the container had no card."""
+        """Evidence records "CDI", because the plain runtime's name would mean that the container had no card."""
         return "CDI"
 
 
@@ -28,58 +26,74 @@ def require_cdi_kind(kind: str) -> None:
         raise BadInput("usage", f"--resource '{kind}' is not a kind of CDI device.", hint)
 
 
-def reach_cards(
-    runner: Runner, engine: Engine, image: str, options: RunOptions, device_request: DeviceRequest, resource: str | None
+def podman_device_access(
+    runner: Runner,
+    engine: Engine,
+    image: str,
+    options: RunOptions,
+    device_request: DeviceRequest,
+    *,
+    cdi_kind: str | None,
 ) -> DeviceAccess:
-    if resource:
-        return _by_cdi(engine, resource, options, device_request)
-    kind = options.runners.podman.cdi_kind
-    may_use_cdi = not device_request.runtime and not choose_runtime(engine, options, device_request)[0]
-    if may_use_cdi and kind and _cdi_devices(kind):
-        return _by_cdi(engine, kind, options, device_request)
+    """`cdi_kind` is the value of --resource. Without it, the vendor's runtime is preferred to CDI."""
+    if cdi_kind:
+        return _cdi_access(engine, cdi_kind, options, device_request)
+    fallback_kind = _fallback_cdi_kind(engine, options, device_request)
+    if fallback_kind and _cdi_device_names(fallback_kind):
+        return _cdi_access(engine, fallback_kind, options, device_request)
 
-    device_access = reach_devices(runner, engine, image, options, device_request)
-    # Podman 4 takes --gpus and does nothing. Podman 5 takes it to mean CDI devices.
-    obstacle = missing_runtime(engine, options, device_request) if device_access.access.gpus else device_access.obstacle
-    if not obstacle:
+    device_access = docker_device_access(runner, engine, image, options, device_request)
+    # --gpus is of no use here. Podman 4 accepts it and does nothing, and Podman 5 takes it to mean CDI devices.
+    needs_gpus_option = bool(device_access.access.gpus)
+    if needs_gpus_option:
+        obstacle = missing_runtime(engine, options, device_request)
+    elif device_access.obstacle:
+        obstacle = device_access.obstacle
+    else:
         return device_access
-    if may_use_cdi and kind:
-        obstacle += f", and no CDI file lists a {kind}"
-    elif device_access.access.gpus:
+
+    if fallback_kind:
+        obstacle += f", and no CDI file lists a {fallback_kind}"
+    elif needs_gpus_option:
         obstacle += ", and on Podman --gpus needs a kind of CDI device, which --resource gives"
-    return DeviceAccess(Access(), obstacle)
+    return DeviceAccess(Access(), obstacle=obstacle)
 
 
-def _by_cdi(engine: Engine, kind: str, options: RunOptions, device_request: DeviceRequest) -> DeviceAccess:
-    runtime, notice = (
-        choose_runtime(engine, options, device_request) if device_request.runtime else (engine.plain_runtime, None)
+def _fallback_cdi_kind(engine: Engine, options: RunOptions, device_request: DeviceRequest) -> str | None:
+    """The stack's kind of CDI device, unless the user has named a runtime or Podman has the vendor's runtime."""
+    if device_request.runtime or choose_runtime(engine, options, device_request).runtime:
+        return None
+    return options.runners.podman.cdi_kind
+
+
+def _cdi_access(engine: Engine, kind: str, options: RunOptions, device_request: DeviceRequest) -> DeviceAccess:
+    choice = RuntimeChoice(engine.plain_runtime)
+    if device_request.runtime:
+        choice = choose_runtime(engine, options, device_request)
+        if not choice.runtime:
+            return DeviceAccess(Access(), obstacle=missing_runtime(engine, options, device_request))
+    names = device_request.chosen or _names_for_all_cards(kind)
+    access = Access(
+        runtime=choice.runtime,
+        env=dict(options.env),
+        devices=[f"{kind}={name}" for name in names],
+        shm_size=options.shm_size,
+        resource=kind,
     )
-    if device_request.runtime and not runtime:
-        return DeviceAccess(Access(), missing_runtime(engine, options, device_request))
-    devices = [f"{kind}={name}" for name in device_request.chosen or _all_devices(kind)]
-    access = Access(runtime, dict(options.env), devices, shm_size=options.shm_size, resource=kind)
-    return CdiAccess(access, notice=notice)
+    return CdiAccess(access, notice=choice.notice)
 
 
-def _all_devices(kind: str) -> list[str]:
-    """`all` is only a custom among vendors. If no file here lists the kind, Podman may know of other folders."""
-    names = _cdi_devices(kind)
-    return names if names and "all" not in names else ["all"]
+def _names_for_all_cards(kind: str) -> list[str]:
+    """Most vendors define a device named `all`, but CDI does not require it."""
+    names = _cdi_device_names(kind)
+    if not names:
+        # Podman may be configured to read other folders, so let it try.
+        return ["all"]
+    if "all" in names:
+        return ["all"]
+    return names
 
 
-def _cdi_devices(kind: str) -> list[str]:
-    paths = (path for folder in _CDI_FOLDERS for ending in ("json", "yaml") for path in folder.glob(f"*.{ending}"))
-    return sorted({name for path in paths for name in _devices_in(path, kind)})
-
-
-def _devices_in(path: Path, kind: str) -> list[str]:
-    # Imported here, so that a rollback starts sooner.
-    import yaml
-
-    try:
-        # JSON is YAML too, except that it may be indented with tabs.
-        spec = yaml.load(path.read_bytes().replace(b"\t", b" "), yaml.BaseLoader)
-        return [str(device["name"]) for device in spec["devices"]] if spec["kind"] == kind else []
-    except (OSError, yaml.YAMLError, KeyError, TypeError):
-        # Podman too passes over a file that it cannot read.
-        return []
+def _cdi_device_names(kind: str) -> list[str]:
+    # `runners.cdi` is loaded on first use. It imports yaml, which a rollback should not wait for.
+    return runners.cdi.device_names(kind)

@@ -1,4 +1,4 @@
-"""What all runners share."""
+"""The protocols that runners implement, and the values that they take and return."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -13,56 +13,59 @@ from envbuild.places.place import Place
 from envbuild.runners.launch import Launch, RunRequest
 from envbuild.runners.options import DeviceRequest
 
-# Where a job's files go in its container.
+# The folder that holds a job's files, inside its container.
 WORK = "/.envbuild"
-# The one folder to which files can be added while the container runs.
+# The only folder to which files can be added while the container runs.
 INBOX = f"{WORK}/inbox"
-# A cluster sets these in each container of a job that spans nodes. The first node's rank is 0.
+# A cluster sets these variables in each container of a multi-node job. The first node's rank is 0.
 NODE_RANK = "ENVBUILD_NODE_RANK"
 FIRST_NODE_ADDRESS = "ENVBUILD_FIRST_NODE_ADDRESS"
+# The exit code of a container that was killed: 128 + SIGKILL.
+KILLED = 137
 
 
 @dataclass(frozen=True)
 class Access:
-    """How a container reaches devices and its host."""
+    """What a container gets from its host: runtime, devices, mounts and network."""
 
     runtime: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     devices: Sequence[str] = ()
     # As for `docker run --volume`: SOURCE:TARGET[:ro].
     mounts: Sequence[str] = ()
+    # As for `docker run --gpus`: "all", or card numbers with commas between them.
     gpus: str | None = None
     shm_size: str | None = None
     network: str = "none"
-    # Without /etc/hosts and the like, a container starts in four fifths of the time.
+    # If this is False, Docker does not write /etc/hosts and similar files. The container then starts a fifth sooner.
     set_up_network: bool = True
-    # What a scheduler is asked for: its name for the cards, and how many.
+    # The scheduler's name for the cards, and how many cards the job asks for.
     resource: str | None = None
     cards: int = 0
 
 
 @dataclass(frozen=True)
 class Job:
-    # As `Runner.obtain` has named it.
+    # The name that `Runner.obtain` returned.
     image: str
     command: Sequence[str]
     # In seconds, from the container's start. Time in a queue does not count.
     timeout: float
     access: Access
-    # Absolute path in the container to content.
+    # Each key is an absolute path in the container. Each value is the content, or a file that holds it.
     files: Mapping[str, bytes | Path] = field(default_factory=dict)
     through_entrypoint: bool = False
     user: str | None = None
-    # Output that shows that the command began, and how long to wait for it.
+    # A text and a number of seconds. The job times out if it has not printed the text within that time.
     sign_of_life: tuple[str, float] | None = None
     on_output: "Callable[[Container, bytes], None] | None" = None
-    # On a cluster: the node that it must run on.
+    # On a cluster, the node that the job must run on.
     node: str | None = None
 
 
 @dataclass(frozen=True)
 class HoldUp:
-    """A cluster did not run a job, or took it away. That says nothing about the image."""
+    """Why a job was not started, or was evicted. This is not a failure of the image."""
 
     reason: str
     remedy: str
@@ -76,7 +79,7 @@ class Outcome:
     exit_code: int | None
     output: str
     timed_out: bool = False
-    # On a cluster: the node that the job was given.
+    # On a cluster, the node that the job was given.
     node: str | None = None
     hold_up: HoldUp | None = None
 
@@ -87,14 +90,22 @@ class Outcome:
 
 @dataclass(frozen=True)
 class DeviceAccess:
+    """How a container gets its cards, or why it cannot."""
+
     access: Access
-    # Why the cards are out of reach; `access` is then a plain container's.
+    # Why the container cannot have cards. `access` then describes a container with no cards.
     obstacle: str | None = None
+    # A warning for the user.
     notice: str | None = None
 
     @property
     def runtime(self) -> str | None:
-        return self.access.runtime or ("--gpus" if self.access.gpus else None)
+        """The runtime that evidence records."""
+        if self.access.runtime:
+            return self.access.runtime
+        if self.access.gpus:
+            return "--gpus"
+        return None
 
 
 class ImageSource(Protocol):
@@ -102,7 +113,7 @@ class ImageSource(Protocol):
 
     @property
     def name(self) -> str:
-        """Its permanent tag."""
+        """The image's permanent tag."""
 
     @property
     def content(self) -> Image: ...
@@ -110,26 +121,26 @@ class ImageSource(Protocol):
     def copy_to(self, place: Place) -> None: ...
 
     def pinned(self) -> ImageName:
-        """By digest, in a registry that it was pushed to."""
+        """The image's name with its digest, in a registry that it was pushed to."""
 
 
 class Container(Protocol):
     def start(self) -> None: ...
 
     def run(self) -> Outcome:
-        """Starts it, and waits for its end or its deadline."""
+        """Start the container, and wait until it exits or times out."""
 
     def kill(self) -> None: ...
 
     def put(self, files: Mapping[str, bytes | Path]) -> None:
-        """Into INBOX, while it runs."""
+        """Add files to INBOX while the container runs."""
 
     def testinfra_host(self) -> tuple[str, Mapping[str, str]]:
-        """Its address for pytest-testinfra, and the variables that reaching it takes."""
+        """The container's address for pytest-testinfra, and the environment that pytest needs to connect."""
 
 
 class Runner(Protocol):
-    """Runs a command in an image, with cards and files, and gives back its output."""
+    """Runs a command in an image, with cards and files, and returns its output."""
 
     @property
     def name(self) -> str:
@@ -146,22 +157,22 @@ class Runner(Protocol):
         """The runtime that adds no card."""
 
     def obtain(self, image: ImageSource) -> str:
-        """Brings the image within reach of jobs, and returns their name for it."""
+        """Make the image available to jobs, and return the name to use as `Job.image`."""
 
     def discard(self, name: str, image_id: str) -> bool:
-        """Removes what `obtain` made of the `ImageSource` with that name and id. False if a container still has it."""
+        """Undo `obtain` for the `ImageSource` with this name and id. Return False if a container still uses it."""
 
     def device_access(self, image: str, options: RunOptions, device_request: DeviceRequest) -> DeviceAccess:
-        """`image` serves only to look at the host, where the stack needs that."""
+        """Work out how a container gets its cards. A runner may start `image` to list a remote host's devices."""
 
     def created(self, job: Job) -> AbstractContextManager[Container]:
-        """The container is removed on leaving, whatever has happened."""
+        """Create a container, and remove it when the block ends, even after an error."""
 
     def launch(self, image: str, access: Access, request: RunRequest) -> Launch:
-        """For `envbuild run`."""
+        """Prepare a container for a user's own command, as `envbuild run` does."""
 
     def remove_orphans(self) -> None:
-        """Removes what a command that was killed outright has left running."""
+        """Remove the containers and jobs that a killed envbuild process has left behind."""
 
 
 @runtime_checkable
@@ -169,30 +180,33 @@ class Cluster(Runner, Protocol):
     """A runner whose scheduler chooses among nodes, and gives each card to one job at a time."""
 
     def nodes(self, access: Access) -> list[str]:
-        """Those that match the selector. With no selector, those that have the cards."""
+        """The nodes that match --selector. With no selector, the nodes that have the cards."""
 
     def run_all(self, jobs: Sequence[Job]) -> list[Outcome]:
-        """All at once, in one thread."""
+        """Submit all the jobs at once, and watch them from one thread."""
 
     def run_together(self, job: Job, count: int) -> list[Outcome]:
-        """On that many nodes at the same time, by rank. If one is held up, all are."""
+        """Run one job on `count` nodes at the same time, and return the outcomes by rank.
+
+        If the job is held up on one node, every outcome reports that.
+        """
 
 
 class EngineContainer(Container, Protocol):
-    """On an engine, `put` takes any path, also before the start."""
+    """A container on Docker or Podman. Here `put` takes any path, and also works before the start."""
 
     def files_in(self, folder: str) -> Iterator[tuple[str, Iterator[bytes]]]:
-        """Name and content. Each must be read before the next is asked for."""
+        """Yield the name and content of each file. Read each content before you ask for the next file."""
 
 
 class EngineRunner(Runner, Protocol):
-    """A runner that holds images by name, and can serve a build."""
+    """A runner that also stores images by name, so that builds can use it."""
 
     @property
     def platform(self) -> str: ...
 
     def place(self, image: str) -> Place:
-        """Where an image must be for a job to find it by this name."""
+        """The place to copy an image to, so that jobs find it under this name."""
 
     def created(self, job: Job) -> AbstractContextManager[EngineContainer]: ...
 

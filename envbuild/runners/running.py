@@ -1,23 +1,23 @@
-"""What is running, for the runners that can tell."""
+"""Running containers, as Docker, Podman and Kubernetes list them, and the channel that each follows."""
 
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from envbuild.model.names import ImageName, id_in_tag
 
-# On a workload, as an annotation or a label: the channel that it follows.
+# The annotation or label that names the channel which a workload follows.
 CHANNEL_KEY = "envbuild/channel"
 
 
 @dataclass(frozen=True)
 class RunningContainer:
-    # The pod's, on Kubernetes.
+    # On Kubernetes, this is the name of the pod.
     name: str
-    # As it was asked for. A tag may have moved since.
+    # The name that the container was started with. A tag may have moved since then.
     image: str
     namespace: str | None = None
     node: str | None = None
-    # What it really runs. An engine knows the image's id (`Image.id`), and a cluster its digest in the registry.
+    # The image that really runs. An engine knows its id (`Image.id`). A cluster knows its digest in the registry.
     content: str | None = None
     digest: str | None = None
     channel: str | None = None
@@ -27,22 +27,30 @@ class RunningContainer:
 class ListsContainers(Protocol):
     @property
     def listed_address(self) -> str:
-        """What `running` has covered."""
+        """The address of the engine, cluster or namespace that `running` has listed."""
 
     def running(self) -> list[RunningContainer]:
-        """All but envbuild's own checks."""
+        """All running containers, except envbuild's own checks."""
 
 
 def is_in_repository(image: str, channel: ImageName) -> bool:
-    return ImageName.is_valid(image) and ImageName.parse(image).in_full().repository == channel.in_full().repository
+    if not ImageName.is_valid(image):
+        return False
+    return ImageName.parse(image).in_full().repository == channel.in_full().repository
 
 
 def follows(channel: ImageName, image: str, annotation: str | None) -> bool:
-    """Channels may share a repository. Then an annotation or a tag says which one a container is meant to follow."""
+    """True if a container with this image and annotation is meant to follow the channel.
+
+    Several channels may share a repository. The annotation, or else the tag, then tells them apart.
+    """
     if not is_in_repository(image, channel):
         return False
     # A mistyped annotation must not hide a container.
     if annotation and is_in_repository(annotation, channel):
         return annotation == str(channel)
     tag = ImageName.parse(image).tag
-    return tag in (None, channel.tag) or bool(tag and id_in_tag(tag))
+    if tag is None or tag == channel.tag:
+        return True
+    # An environment's permanent tag names no channel, so it counts for every channel of the repository.
+    return bool(id_in_tag(tag))

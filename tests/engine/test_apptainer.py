@@ -121,7 +121,7 @@ def test_an_entrypoint_that_cannot_start_fails_the_checks(user, site, toy_on_car
 
 def test_testinfra_is_not_run_and_says_why(user, site, toy):
     reply = user("test", toy, "--engine", site.address, "--check=infra", "--allow-host-tests", code=3)
-    assert "cannot reach a container of Apptainer" in check(reply, "infra")["detail"]
+    assert "cannot connect to an Apptainer container" in check(reply, "infra")["detail"]
 
 
 def test_a_container_ends_when_envbuild_is_killed(user, site, toy):

@@ -1,1 +1,1 @@
-"""Apptainer as a runner, and the parts of it that Slurm's jobs use too."""
+"""Apptainer as a runner, and the parts that the Slurm runner shares with it."""

@@ -1,4 +1,4 @@
-"""The SIF files that jobs run, each made once for an image."""
+"""The cache of SIF files. Each image is converted once, and all its jobs run that file."""
 
 import os
 import time
@@ -18,9 +18,9 @@ SHARED_VARIABLE = "ENVBUILD_SHARED"
 
 
 def shared_folder(home: Path) -> Path:
-    """On a cluster, every node must see it under the same path."""
-    chosen = os.environ.get(SHARED_VARIABLE)
-    return Path(chosen).expanduser().absolute() if chosen else home
+    """The folder for SIF files and job files. On a cluster, every node must see it under the same path."""
+    configured = os.environ.get(SHARED_VARIABLE)
+    return Path(configured).expanduser().absolute() if configured else home
 
 
 def _sif_folder(home: Path) -> Path:
@@ -29,22 +29,27 @@ def _sif_folder(home: Path) -> Path:
 
 @dataclass(frozen=True)
 class Sif:
-    """A SIF does not keep an image's WORKDIR, so the image goes along with it."""
+    """A SIF file and the image that it was made from. The image has the WORKDIR, which a SIF does not keep."""
 
     path: Path
     image: Image
 
 
 class SifCache:
-    """A place. Two builds of one image give different files, so a file is named by the image's id."""
+    """A `Place` that can only be written to.
+
+    Converting one image twice gives two different files, so a file is named by its image's id and not by its hash.
+    """
 
     def __init__(self, home: Path, progress: Progress) -> None:
-        self._folder, self._progress = _sif_folder(home), progress
+        self._folder = _sif_folder(home)
+        self._progress = progress
         self._obtained: dict[str, Sif] = {}
 
     def obtain(self, source: ImageSource) -> str:
         path = self._path(source.content)
         if not path.exists():
+            # Fail before any layer is fetched, if Apptainer is not installed.
             apptainer_program()
             with locks.held(path.with_suffix(".lock"), "another command to make the SIF", self._progress):
                 source.copy_to(self)
@@ -55,15 +60,17 @@ class SifCache:
         for path in self._folder.glob(f"{image_id}.*"):
             path.unlink(missing_ok=True)
 
-    def named(self, name: str) -> Sif:
-        """By the name that `obtain` gave."""
+    def get(self, name: str) -> Sif:
+        """`name` is what `obtain` returned."""
         return self._obtained[name]
 
     def missing(self, image: Image) -> set[str]:
         return set() if self._path(image).exists() else set(image.parts)
 
     def read(self, image: Image, parts: Collection[str]) -> Mapping[str, Blob]:
-        raise Refused("missing-image", "A SIF has no layers to give.", "Take the image from another copy.")
+        raise Refused(
+            "missing-image", "Layers cannot be read back from a SIF file.", "Take the image from another copy."
+        )
 
     def write(self, image: Image, blobs: Mapping[str, Blob]) -> None:
         if blobs:
@@ -74,7 +81,10 @@ class SifCache:
 
 
 def unneeded_sif_files(home: Path, dropped_images: Collection[str]) -> list[Path]:
-    """What `gc` may delete, given the ids of the images that it gives up. Other homes' files may be there too."""
+    """The files that `gc` may delete: those of the images that it drops, and conversions that never finished.
+
+    Files of unknown images stay, because several homes may share the folder.
+    """
     folder = _sif_folder(home)
     dropped = [path for path in folder.glob("*") if path.stem in dropped_images]
     too_old = time.time() - locks.HOURS_OF_WORK

@@ -1,4 +1,4 @@
-"""Works out what a container under Apptainer needs in order to reach the cards."""
+"""Works out how a container under Apptainer gets its cards."""
 
 from dataclasses import dataclass, field
 
@@ -7,26 +7,33 @@ from envbuild.model.proving import RunnerOptions, RunOptions
 from envbuild.runners.options import DeviceRequest
 from envbuild.runners.runner import Access, DeviceAccess
 
-# For evidence.
+# Evidence records this as the runtime.
 _RUNTIME = "apptainer"
 
 
 @dataclass(frozen=True)
 class CardAccess(Access):
-    """Which files exist is known only on the host that runs the job, so the stack's lists go along with it."""
+    """Access to cards under Apptainer.
+
+    Only the host that runs a job knows which device files exist. So this carries the stack's lists of files, and
+    cards.sh looks for them on that host.
+    """
 
     stack: RunnerOptions = field(default_factory=RunnerOptions)
-    # By the host's numbers. Empty: all, or those that a scheduler gives.
+    # The host's numbers for the cards. If this is empty, the job gets all cards, or those that Slurm gives it.
     chosen: tuple[str, ...] = ()
 
 
-def reach_cards(options: RunOptions, device_request: DeviceRequest) -> DeviceAccess:
+def apptainer_device_access(options: RunOptions, device_request: DeviceRequest) -> DeviceAccess:
     if device_request.runtime:
         hint = "Leave it out. The stack's `run.runners.apptainer` says which devices and files to bind."
         raise BadInput("usage", "--runtime does not apply to Apptainer, which calls no runtime.", hint)
+    env = dict(options.env)
     if options.runners.apptainer.card_nodes:
         chosen = tuple(device_request.chosen)
-        return DeviceAccess(CardAccess(_RUNTIME, dict(options.env), stack=options.runners, chosen=chosen))
-    if options.reader or options.runtimes:
-        return DeviceAccess(Access(), "the stack has no `run.runners.apptainer.card_nodes` to find the cards by")
-    return DeviceAccess(Access(_RUNTIME, dict(options.env)))
+        return DeviceAccess(CardAccess(runtime=_RUNTIME, env=env, stack=options.runners, chosen=chosen))
+    stack_uses_cards = options.reader or options.runtimes
+    if stack_uses_cards:
+        obstacle = "the stack has no `run.runners.apptainer.card_nodes` to find the cards by"
+        return DeviceAccess(Access(), obstacle=obstacle)
+    return DeviceAccess(Access(runtime=_RUNTIME, env=env))

@@ -16,6 +16,7 @@ _PREFIX = "envbuild-job-"
 
 @contextmanager
 def job_folder(parent: Path) -> Iterator[Path]:
+    """Make a folder that names this process as its owner, and remove it when the block ends."""
     parent.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
     try:
@@ -27,28 +28,33 @@ def job_folder(parent: Path) -> Iterator[Path]:
 
 def remove_orphaned_folders(parent: Path) -> None:
     for folder in parent.glob(f"{_PREFIX}*"):
-        # Other users' folders cannot be read.
+        # Another process may be creating or removing the folder at this moment.
         with suppress(OSError, ValueError):
-            if folder.stat().st_uid == os.getuid() and is_orphan((folder / "owner").read_text()):
+            is_own = folder.stat().st_uid == os.getuid()
+            if is_own and is_orphan((folder / "owner").read_text()):
                 _remove(folder)
 
 
 def write_files(work: Path, contents: Mapping[str, bytes | Path]) -> None:
-    """Into the folder that a container sees as WORK."""
-    _on_host(work, INBOX).mkdir(parents=True, exist_ok=True)
+    """Write files into `work`, which is the folder that the container sees as WORK."""
+    _host_path(work, INBOX).mkdir(parents=True, exist_ok=True)
     for path, content in contents.items():
-        with files.replacing(_on_host(work, path), durable=False) as stream:
-            stream.writelines(files.file_chunks(content) if isinstance(content, Path) else [content])
+        with files.replacing(_host_path(work, path), durable=False) as stream:
+            if isinstance(content, Path):
+                stream.writelines(files.file_chunks(content))
+            else:
+                stream.write(content)
 
 
-def _on_host(work: Path, path: str) -> Path:
-    return work / PurePosixPath(path).relative_to(WORK)
+def _host_path(work: Path, container_path: str) -> Path:
+    return work / PurePosixPath(container_path).relative_to(WORK)
 
 
 def _remove(folder: Path) -> None:
     # A container may leave folders that their owner cannot write to.
-    for parent, names, _ in os.walk(folder):
-        for path in (Path(parent, name) for name in names):
+    for parent, subfolders, _ in os.walk(folder):
+        for name in subfolders:
+            path = Path(parent, name)
             with suppress(OSError):
                 if not path.is_symlink():
                     path.chmod(0o700)

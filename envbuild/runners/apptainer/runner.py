@@ -14,7 +14,7 @@ from envbuild import tasks
 from envbuild.errors import BadInput
 from envbuild.model.proving import RunOptions
 from envbuild.runners.apptainer.cache import Sif, SifCache
-from envbuild.runners.apptainer.cards import reach_cards
+from envbuild.runners.apptainer.cards import apptainer_device_access
 from envbuild.runners.apptainer.job_folders import job_folder, remove_orphaned_folders, write_files
 from envbuild.runners.apptainer.log import Log, no_host_tests
 from envbuild.runners.apptainer.script import start_of_job, start_of_request
@@ -26,23 +26,27 @@ from envbuild.runners.runner import Access, DeviceAccess, ImageSource, Job, Outc
 
 _ADDRESS = "apptainer://"
 _POLL_SECONDS = 0.02
-# Only envbuild holds the other end of the script's input. So the container ends even if envbuild is killed outright.
-_LIFELINE = "{ read -r; kill -KILL 0; } <&0 &\nexec </dev/null\n"
+# These lines kill the script's process group when its stdin is closed. Only envbuild holds the other end of that
+# pipe, so the container ends even if envbuild is killed.
+_KILL_AT_END_OF_INPUT = "{ read -r; kill -KILL 0; } <&0 &\nexec </dev/null\n"
 
 
 class ApptainerContainer:
     def __init__(self, sif: Sif, job: Job, folder: Path) -> None:
-        self._sif, self._job, self._folder = sif, job, folder
+        self._sif = sif
+        self._job = job
+        self._folder = folder
         self._process: subprocess.Popen[bytes] | None = None
         self._was_killed = threading.Event()
 
     def start(self) -> None:
         script = self._folder / "start.sh"
-        script.write_text(_LIFELINE + start_of_job(self._sif, self._job, self._folder / "work").script())
+        start = start_of_job(self._sif, self._job, self._folder / "work")
+        script.write_text(_KILL_AT_END_OF_INPUT + start.script())
         with (self._folder / "log").open("wb") as log:
             self._process = subprocess.Popen(
                 ["bash", str(script)],
-                # A script that is killed cannot remove its scratch folder, so that goes where we remove it.
+                # A killed script cannot remove its scratch folder, so put that inside the folder that we remove.
                 env=os.environ | {"TMPDIR": str(self._folder)},
                 stdin=subprocess.PIPE,
                 stdout=log,
@@ -56,14 +60,14 @@ class ApptainerContainer:
         log = Log(self._folder / "log", self._job, self)
         while True:
             exit_code = self._process.poll()
-            log.read_on()
+            log.read_new_output()
             if self._was_killed.is_set():
-                return log.killed(timed_out=False)
+                return log.outcome_after_kill(timed_out=False)
             if exit_code is not None:
-                return log.ended(exit_code)
+                return log.outcome_after_exit(exit_code)
             if log.is_overdue:
                 self.kill()
-                return log.killed(timed_out=True)
+                return log.outcome_after_kill(timed_out=True)
             tasks.pause(_POLL_SECONDS)
 
     def kill(self) -> None:
@@ -101,12 +105,12 @@ class ApptainerRunner:
         return True
 
     def device_access(self, image: str, options: RunOptions, device_request: DeviceRequest) -> DeviceAccess:
-        return reach_cards(options, device_request)
+        return apptainer_device_access(options, device_request)
 
     @contextmanager
     def created(self, job: Job) -> Iterator[ApptainerContainer]:
         with job_folder(Path(tempfile.gettempdir())) as folder:
-            container = ApptainerContainer(self._sifs.named(job.image), job, folder)
+            container = ApptainerContainer(self._sifs.get(job.image), job, folder)
             try:
                 with tasks.stoppable(container.kill):
                     container.put(job.files)
@@ -115,7 +119,7 @@ class ApptainerRunner:
                 container.close()
 
     def launch(self, image: str, access: Access, request: RunRequest) -> ScriptLaunch:
-        return ScriptLaunch(start_of_request(self._sifs.named(image), access, request).script())
+        return ScriptLaunch(start_of_request(self._sifs.get(image), access, request).script())
 
     def remove_orphans(self) -> None:
         remove_orphaned_folders(Path(tempfile.gettempdir()))
@@ -124,6 +128,6 @@ class ApptainerRunner:
 def open_runner(context: RunnerContext) -> Runner:
     if context.address != _ADDRESS:
         hint = f"Write {_ADDRESS} alone, or slurm:// for a cluster's nodes."
-        raise BadInput("usage", f"'{context.address}' names more than Apptainer, which runs on this host.", hint)
+        raise BadInput("usage", f"'{context.address}' is not valid: Apptainer always runs on this host.", hint)
     apptainer_program()
     return ApptainerRunner(SifCache(context.home, context.progress))

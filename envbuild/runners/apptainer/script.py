@@ -12,14 +12,20 @@ from envbuild.model.image import Image
 from envbuild.runners.apptainer.cache import Sif
 from envbuild.runners.apptainer.cards import CardAccess
 from envbuild.runners.apptainer.sif import is_variable_name
-from envbuild.runners.launch import RunRequest
+from envbuild.runners.launch import RunRequest, parse_env_options
 from envbuild.runners.runner import WORK, Access, Job
 
 _FOLDER = Path(__file__).parent
-# Of the host's variables, only these reach Apptainer itself. None of them reaches the container.
+# Apptainer itself gets only these of the host's variables. The container gets none of them.
 _HOST_VARIABLES = (
-    *("PATH", "HOME", "USER", "XDG_RUNTIME_DIR"),
-    *("APPTAINER_CONFIGDIR", "APPTAINER_TMPDIR", "APPTAINER_UNSQUASH", "APPTAINER_USERNS"),
+    "PATH",
+    "HOME",
+    "USER",
+    "XDG_RUNTIME_DIR",
+    "APPTAINER_CONFIGDIR",
+    "APPTAINER_TMPDIR",
+    "APPTAINER_UNSQUASH",
+    "APPTAINER_USERNS",
 )
 
 
@@ -31,17 +37,22 @@ class Bind(NamedTuple):
 
 @dataclass(frozen=True)
 class Start:
+    """Everything that the script needs to start one container."""
+
     sif: Sif
     command: Sequence[str]
     access: Access
     has_network: bool
     binds: Sequence[Bind] = ()
     env: Mapping[str, str] = field(default_factory=dict)
-    # Variables that Apptainer gets from the host, beside the usual ones.
+    # The names of further variables that Apptainer gets from the host.
     host_variables: Sequence[str] = ()
 
     def script(self, preparation: str = "") -> str:
-        """`preparation` is bash that may change the settings, once the script is on its host."""
+        """The script sets variables, and then the .sh files of this folder start the container from them.
+
+        `preparation` is bash that runs in between, on the job's host, and may change those variables.
+        """
         parts = [self._settings(), _read("functions.sh"), preparation]
         if isinstance(self.access, CardAccess):
             parts.append(_read("cards.sh"))
@@ -52,13 +63,16 @@ class Start:
         options = ["--pwd", self.sif.image.config.get("WorkingDir", "/")]
         if not self.has_network:
             options += ["--net", "--network=none"]
-        binds = [*self.binds, *map(parse_volume, self.access.mounts)]
+        # Bash has no nested arrays, so each bind takes three words of one array.
+        bind_words: list[str] = []
+        for bind in [*self.binds, *map(parse_volume, self.access.mounts)]:
+            bind_words += [bind.source, bind.target, bind.mode]
         env = {**self.access.env, **self.env}
         settings: dict[str, str | Sequence[str]] = {
             "sif": str(self.sif.path),
             "command": self.command,
             "options": options,
-            "binds": [word for bind in binds for word in bind],
+            "binds": bind_words,
             "variables": [f"{name}={value}" for name, value in env.items()],
             "host_variables": [*_HOST_VARIABLES, *self.host_variables],
         }
@@ -77,7 +91,7 @@ class Start:
 
 
 def assignments(settings: Mapping[str, str | Sequence[str]]) -> str:
-    """As bash variables and arrays. This is the only way by which a user's text enters a script."""
+    """Write settings as bash variables and arrays. A user's text must enter a script only through this function."""
     lines = []
     for name, value in settings.items():
         quoted = shlex.quote(value) if isinstance(value, str) else f"({shlex.join(value)})"
@@ -90,11 +104,12 @@ def _read(name: str) -> str:
 
 
 def start_of_job(sif: Sif, job: Job, work: Path) -> Start:
-    """`work` holds the job's files."""
+    """`work` is the folder on the host that holds the job's files."""
     command = list(job.command)
     if job.through_entrypoint:
         command = command_in(sif.image, command)
-    return Start(sif, command, job.access, job.access.network != "none", [Bind(str(work), WORK, "ro")])
+    binds = [Bind(str(work), WORK, "ro")]
+    return Start(sif, command, job.access, has_network=job.access.network != "none", binds=binds)
 
 
 def start_of_request(sif: Sif, access: Access, request: RunRequest) -> Start:
@@ -104,28 +119,25 @@ def start_of_request(sif: Sif, access: Access, request: RunRequest) -> Start:
     command = list(request.command) if request.no_entrypoint else command_in(sif.image, request.command)
     if not command:
         raise BadInput("usage", "There is no command to run.", "Give one after --.")
-    wanted = ["TERM", *request.env] if request.has_terminal else request.env
-    binds = list(map(parse_volume, request.volumes))
-    return Start(sif, command, access, request.network != "none", binds, _variables(wanted))
+    binds = [parse_volume(volume) for volume in request.volumes]
+    return Start(sif, command, access, has_network=request.network != "none", binds=binds, env=_requested_env(request))
 
 
 def command_in(image: Image, words: Sequence[str]) -> list[str]:
-    """As Docker puts ENTRYPOINT and CMD together. A SIF's own script for that would expand the words."""
-    return [*image.config.get("Entrypoint", []), *(words or image.config.get("Cmd", []))]
+    """Join ENTRYPOINT with `words` or CMD, as Docker does. A SIF's own run script would shell-expand the words."""
+    entrypoint = image.config.get("Entrypoint", [])
+    arguments = words or image.config.get("Cmd", [])
+    return [*entrypoint, *arguments]
 
 
-def _variables(entries: Sequence[str]) -> dict[str, str]:
-    """As for `docker run --env`, where a bare name takes this host's value."""
-    env = {}
-    for entry in entries:
-        name, equals, value = entry.partition("=")
+def _requested_env(request: RunRequest) -> dict[str, str]:
+    for entry in request.env:
+        name = entry.partition("=")[0]
         if not is_variable_name(name):
             raise BadInput("usage", f"Apptainer cannot set a variable named '{name}'.", "Use letters, digits and '_'.")
-        if equals:
-            env[name] = value
-        elif name in os.environ:
-            env[name] = os.environ[name]
-    return env
+    if request.has_terminal:
+        return parse_env_options(["TERM", *request.env])
+    return parse_env_options(request.env)
 
 
 def parse_volume(text: str) -> Bind:

@@ -1,4 +1,4 @@
-"""Jobs that are submitted together. One thread and one squeue call watch them all, however many they are."""
+"""Slurm jobs that are submitted together. One thread watches them all, with one squeue call for each poll."""
 
 import threading
 import time
@@ -19,48 +19,56 @@ from envbuild.runners.slurm import hold_ups, programs
 from envbuild.runners.slurm.placement import Placement
 from envbuild.runners.slurm.request import site_options
 from envbuild.runners.slurm.scripts import write_job
-from envbuild.runners.slurm.submission import Listing, Submission
+from envbuild.runners.slurm.submission import NO_REASON, QueueEntry, Submission
 
-# A job's comment is this, and then the process that submitted it.
+# A job's comment is this prefix, followed by the process that submitted the job.
 OWNER_COMMENT = f"{OWNER_LABEL}="
-_READ_SECONDS = 0.05
+_READ_INTERVAL_SECONDS = 0.05
 # Each poll is work for a controller that all users share, so polls get rarer as a job goes on.
-_QUICKEST_POLL, _SLOWEST_POLL = 0.25, 10.0
-# A controller may restart, or hand over to its backup.
+_MIN_POLL_SECONDS = 0.25
+_MAX_POLL_SECONDS = 10.0
+# How long squeue may keep failing. A controller may restart, or hand over to its backup.
 _OUTAGE_SECONDS = 120
 # How long Slurm may take to look at a new job at all.
 _SCHEDULING_SECONDS = 60
+# A shorter wait in the queue is not reported.
 _QUIET_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Queue:
-    """What all batches of one runner have in common."""
+class BatchContext:
+    """What all batches of one runner share."""
 
     sifs: SifCache
-    look: Callable[[], Placement]
+    # Each call asks sinfo again.
+    read_placement: Callable[[], Placement]
     # How many seconds a job may be queued.
-    wait: float
+    max_wait: float
     progress: Progress
 
 
 class Batch:
-    """With one job, it is also that job's `Container`."""
+    """A batch of one job is also that job's `Container`."""
 
-    def __init__(self, queue: Queue, folder: Path, jobs: Sequence[Job], count: int = 1) -> None:
-        self._queue, self._folder = queue, folder
+    def __init__(self, context: BatchContext, folder: Path, jobs: Sequence[Job], node_count: int = 1) -> None:
+        self._context = context
+        self._folder = folder
         # The name is known before sbatch answers, so an interrupt at any moment can still cancel the jobs.
         self._name = f"envbuild-{files.unique()}"
-        self._submissions = [Submission(job, count, folder / str(index), self) for index, job in enumerate(jobs)]
+        self._submissions = [Submission(job, node_count, folder / str(index), self) for index, job in enumerate(jobs)]
+        # Each set of job files, with the folder that it was written to.
         self._work_folders: list[tuple[Mapping[str, bytes | Path], Path]] = []
-        self._kill_wanted = threading.Event()
-        self._told_reasons: set[str] = set()
-        self._answered_at = self._eventful_at = time.monotonic()
+        self._kill_requested = threading.Event()
+        self._reported_reasons: set[str] = set()
+        self._last_answer_at = time.monotonic()
+        # Polls are quick again after a cancellation, because the job is about to end.
+        self._backoff_since = time.monotonic()
 
     def start(self) -> None:
-        placement = self._queue.look()
+        placement = self._context.read_placement()
         for submission in self._submissions:
-            submission.hold_up = placement.hold_up(submission.job.access, submission.job.node, submission.count)
+            job = submission.job
+            submission.hold_up = placement.hold_up(job.access, job.node, submission.node_count)
             if not submission.hold_up:
                 self._submit(submission, placement)
 
@@ -68,15 +76,19 @@ class Batch:
         return self.run_all()[0]
 
     def run_all(self) -> list[Outcome]:
-        """By job, and then by rank."""
+        """Run the jobs, and return their outcomes in the order of the jobs and then of the ranks."""
         self.start()
-        while unfinished := [submission for submission in self._submissions if not submission.is_over]:
-            self._pause(unfinished)
+        while unfinished := self._unfinished():
+            self._wait_for_next_poll(unfinished)
             self._poll(unfinished)
-        return [outcome for submission in self._submissions for outcome in submission.outcomes()]
+        outcomes = []
+        for submission in self._submissions:
+            outcomes += submission.outcomes()
+        return outcomes
 
     def kill(self) -> None:
-        self._kill_wanted.set()
+        """Ask the polling thread to cancel the jobs. Any thread may call this."""
+        self._kill_requested.set()
 
     def put(self, files: Mapping[str, bytes | Path]) -> None:
         write_files(self._work_folder(self._submissions[0].job), files)
@@ -84,11 +96,17 @@ class Batch:
     def testinfra_host(self) -> tuple[str, Mapping[str, str]]:
         raise no_host_tests()
 
-    def cancel(self) -> None:
+    def cancel_all(self) -> None:
         programs.cancel(f"--name={self._name}")
 
+    def _unfinished(self) -> list[Submission]:
+        return [submission for submission in self._submissions if not submission.is_over]
+
     def _work_folder(self, job: Job) -> Path:
-        """Jobs with the same files share one, since a shared file system is slow to write many small files."""
+        """The folder with the job's files.
+
+        Jobs with the same files share a folder, because a shared file system is slow to write many small files.
+        """
         for contents, folder in self._work_folders:
             if contents == job.files:
                 return folder
@@ -98,98 +116,112 @@ class Batch:
         return folder
 
     def _submit(self, submission: Submission, placement: Placement) -> None:
-        job, count = submission.job, submission.count
-        start = start_of_job(self._queue.sifs.named(job.image), job, self._work_folder(job))
-        if count > 1:
+        job = submission.job
+        start = start_of_job(self._context.sifs.get(job.image), job, self._work_folder(job))
+        if submission.node_count > 1:
             start = replace(start, has_network=True)
-        script = write_job(submission.folder, start, count)
-        # Of two equal options, the later wins. A site may set the time, and nothing that envbuild relies on.
-        command = ["sbatch", f"--time={placement.time_limit(job)}", *site_options()]
-        command += placement.options(job.access, job.node, count)
-        command += [f"--job-name={self._name}", f"--comment={OWNER_COMMENT}{owner_label()[OWNER_LABEL]}"]
-        command += ["--parsable", "--no-requeue", "--export=ALL", "--output=/dev/null", "--error=/dev/null"]
-        answer = programs.call([*command, str(script)])
-        if answer.ok and answer.output.strip():
+        script = write_job(submission.folder, start, submission.node_count)
+        result = programs.run(["sbatch", *self._sbatch_options(submission, placement), str(script)])
+        if result.ok and result.stdout.strip():
             # A site's filter may print lines of its own first, and a cluster's name may follow the id.
-            submission.id = answer.output.split()[-1].partition(";")[0]
+            submission.id = result.stdout.split()[-1].partition(";")[0]
             submission.queued_at = time.monotonic()
         else:
-            submission.hold_up = hold_ups.refused(answer.complaint, job.access)
+            submission.hold_up = hold_ups.from_sbatch_error(result.stderr, job.access)
 
-    def _pause(self, unfinished: Sequence[Submission]) -> None:
-        """Until the next poll. Meanwhile, output goes to those who listen for it."""
+    def _sbatch_options(self, submission: Submission, placement: Placement) -> list[str]:
+        job = submission.job
+        # If an option is given twice, the later one wins. So a site can change the time, but nothing after it.
+        options = [f"--time={placement.time_limit(job)}", *site_options()]
+        options += placement.options(job.access, job.node, submission.node_count)
+        options += [f"--job-name={self._name}", f"--comment={OWNER_COMMENT}{owner_label()[OWNER_LABEL]}"]
+        options += ["--parsable", "--no-requeue", "--export=ALL", "--output=/dev/null", "--error=/dev/null"]
+        return options
+
+    def _wait_for_next_poll(self, unfinished: Sequence[Submission]) -> None:
+        """While waiting, keep reading the output of the jobs that have an `on_output`."""
         now = time.monotonic()
-        until = now + min(_QUICKEST_POLL + (now - self._eventful_at) / 20, _SLOWEST_POLL)
-        while time.monotonic() < until and not self._kill_wanted.is_set():
-            tasks.pause(_READ_SECONDS)
+        interval = min(_MIN_POLL_SECONDS + (now - self._backoff_since) / 20, _MAX_POLL_SECONDS)
+        while time.monotonic() < now + interval and not self._kill_requested.is_set():
+            tasks.pause(_READ_INTERVAL_SECONDS)
             for submission in unfinished:
                 if submission.job.on_output:
-                    submission.read_on()
+                    submission.read_new_output()
 
     def _poll(self, unfinished: Sequence[Submission]) -> None:
-        if self._kill_wanted.is_set():
-            self._kill_wanted.clear()
+        if self._kill_requested.is_set():
+            self._kill_requested.clear()
             self._cancel(unfinished)
-        listings = self._listings()
-        if listings is None:
+        entries = self._read_queue()
+        if entries is None:
             return
+        queued = []
+        running = []
         for submission in unfinished:
-            submission.note(listings)
-        queued = [submission for submission in unfinished if submission.is_queued]
-        running = [submission for submission in unfinished if not submission.is_queued and not submission.is_over]
-        self._cancel([*self._held_up(queued), *self._stuck(running)])
+            submission.update_from_queue(entries)
+            if submission.is_queued:
+                queued.append(submission)
+            elif not submission.is_over:
+                running.append(submission)
+        self._check_queued(queued)
+        for submission in running:
+            submission.update_from_nodes()
+        self._cancel([submission for submission in (*queued, *running) if submission.should_be_cancelled])
 
-    def _listings(self) -> dict[str, Listing] | None:
-        """None during a short outage."""
+    def _read_queue(self) -> dict[str, QueueEntry] | None:
+        """This batch's lines in squeue, by job id. During a short outage, return None."""
         try:
-            rows = programs.own_jobs(["%i", "%T", "%N", "%r"], "--states=all", f"--name={self._name}")
+            rows = programs.list_own_jobs(["%i", "%T", "%N", "%r"], "--states=all", f"--name={self._name}")
         except Unavailable:
-            if time.monotonic() - self._answered_at > _OUTAGE_SECONDS:
+            if time.monotonic() - self._last_answer_at > _OUTAGE_SECONDS:
                 raise
             return None
-        self._answered_at = time.monotonic()
-        return {job_id: Listing(*details) for job_id, *details in rows}
+        self._last_answer_at = time.monotonic()
+        return {job_id: QueueEntry(state, nodes, reason) for job_id, state, nodes, reason in rows}
 
-    def _held_up(self, queued: Sequence[Submission]) -> list[Submission]:
+    def _check_queued(self, queued: Sequence[Submission]) -> None:
+        """Set `hold_up` on each queued job that is not worth waiting for."""
         placement = None
-        if any(hold_ups.may_be_about_nodes(submission.listing.reason) for submission in queued):
-            placement = self._queue.look()
+        if any(hold_ups.may_mean_nodes_are_down(submission.entry.reason) for submission in queued):
+            placement = self._context.read_placement()
         for submission in queued:
-            submission.hold_up = self._hold_up(submission, placement)
-        return [submission for submission in queued if submission.hold_up]
+            submission.hold_up = self._reason_to_give_up(submission, placement)
+            if not submission.hold_up:
+                self._report_wait(submission)
 
-    def _hold_up(self, submission: Submission, placement: Placement | None) -> HoldUp | None:
-        job, reason = submission.job, submission.listing.reason
-        if hold_up := hold_ups.lasting(reason):
+    def _reason_to_give_up(self, submission: Submission, placement: Placement | None) -> HoldUp | None:
+        job = submission.job
+        reason = submission.entry.reason
+        if hold_up := hold_ups.from_pending_reason(reason):
             return hold_up
-        if placement and (hold_up := placement.hold_up(job.access, job.node, submission.count)):
-            return hold_up
-        waited, wait = time.monotonic() - submission.queued_at, self._queue.wait
-        if reason == "None":
-            # Slurm has not looked at the job yet, or is starting its node.
-            return hold_ups.waited_too_long("no reason given", wait) if waited > wait + _SCHEDULING_SECONDS else None
-        if waited > wait:
-            return hold_ups.waited_too_long(reason, wait)
-        if waited > _QUIET_SECONDS and reason not in self._told_reasons:
-            self._told_reasons.add(reason)
-            self._queue.progress.say(f"job {submission.id} is queued ({reason}), for up to {wait:g} s")
+        if placement:
+            hold_up = placement.hold_up(job.access, job.node, submission.node_count)
+            if hold_up:
+                return hold_up
+        waited = time.monotonic() - submission.queued_at
+        max_wait = self._context.max_wait
+        if reason == NO_REASON:
+            # Slurm has not looked at the job yet, or is starting its node. Even --wait 0 must allow for that.
+            waited -= _SCHEDULING_SECONDS
+            reason = "no reason given"
+        if waited > max_wait:
+            return hold_ups.from_long_wait(reason, max_wait)
         return None
 
-    def _stuck(self, running: Sequence[Submission]) -> list[Submission]:
-        stuck = []
-        for submission in running:
-            submission.read_on()
-            submission.note_refusal()
-            if submission.is_overdue:
-                submission.timed_out = True
-            if not submission.was_cancelled and (submission.timed_out or submission.hold_up):
-                stuck.append(submission)
-        return stuck
+    def _report_wait(self, submission: Submission) -> None:
+        """Tell the user why a job is queued, once for each reason."""
+        reason = submission.entry.reason
+        if reason == NO_REASON or reason in self._reported_reasons:
+            return
+        if time.monotonic() - submission.queued_at > _QUIET_SECONDS:
+            self._reported_reasons.add(reason)
+            message = f"job {submission.id} is queued ({reason}), for up to {self._context.max_wait:g} s"
+            self._context.progress.say(message)
 
     def _cancel(self, submissions: Sequence[Submission]) -> None:
         if not submissions:
             return
         programs.cancel(*(str(submission.id) for submission in submissions))
         for submission in submissions:
-            submission.note_cancelled()
-        self._eventful_at = time.monotonic()
+            submission.mark_cancelled()
+        self._backoff_since = time.monotonic()

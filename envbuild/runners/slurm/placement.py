@@ -6,42 +6,44 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from envbuild.runners.runner import Access, HoldUp, Job
-from envbuild.runners.slurm.nodes import Node, list_nodes, out_of_service, select_nodes
+from envbuild.runners.slurm.nodes import Node, hold_up_by_outage, list_nodes, select_nodes
 from envbuild.runners.slurm.request import Selector, card_options
 
-# For Slurm to start and stop the container. envbuild's own deadline comes first.
+# Extra time for Slurm to start and stop the container, so that envbuild's own timeout comes first.
 _SLACK_MINUTES = 2
-# What a job asks for if it has no deadline of its own, like those of `accept`.
+# A timeout of more than a week means that the job has none, as in `accept`. Such a job asks for this time.
 _OPEN_ENDED_MINUTES = 4 * 60
 _WEEK_SECONDS = 7 * 86400
 
 
 @dataclass(frozen=True)
 class Placement:
-    """As sinfo gave it at one moment."""
+    """The nodes that jobs may use, as sinfo listed them at one moment."""
 
     partition: str | None
     selector: Selector
     nodes: Sequence[Node]
-    # The partition's other nodes, if the selector has names.
+    # If the selector names nodes, these are the partition's other nodes.
     excluded: Sequence[str] = ()
 
     @classmethod
-    def look(cls, partition: str | None, selector: Selector) -> "Placement":
+    def from_sinfo(cls, partition: str | None, selector: Selector) -> "Placement":
         nodes = select_nodes(partition, selector)
         if not selector.names:
             return cls(partition, selector, nodes)
-        names = {node.name for node in nodes}
-        return cls(partition, selector, nodes, [node.name for node in list_nodes(partition) if node.name not in names])
+        selected = {node.name for node in nodes}
+        excluded = [node.name for node in list_nodes(partition) if node.name not in selected]
+        return cls(partition, selector, nodes, excluded)
 
-    def hold_up(self, access: Access, node: str | None, count: int) -> HoldUp | None:
+    def hold_up(self, access: Access, node: str | None = None, node_count: int = 1) -> HoldUp | None:
+        """Why a job cannot start on these nodes, or None if it can."""
         if self.selector.names and not self.nodes:
             return HoldUp(f"no node of the partition matches {self.selector.names}", "`sinfo -N` lists the nodes.")
-        return out_of_service(self.nodes, access, node, count)
+        return hold_up_by_outage(self.nodes, access, node, node_count)
 
-    def options(self, access: Access, node: str | None, count: int) -> list[str]:
-        """sbatch and srun both take these."""
-        options = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1", "--chdir=/"]
+    def options(self, access: Access, node: str | None = None, node_count: int = 1) -> list[str]:
+        """The options that place a job. Both sbatch and srun take them."""
+        options = [f"--nodes={node_count}", f"--ntasks={node_count}", "--ntasks-per-node=1", "--chdir=/"]
         options += [*card_options(access), *self.selector.feature_options]
         if self.partition:
             options.append(f"--partition={self.partition}")
@@ -53,11 +55,12 @@ class Placement:
         return options
 
     def time_limit(self, job: Job) -> str:
-        """It ends the job if envbuild has been killed."""
-        if chosen := os.environ.get("SBATCH_TIMELIMIT"):
-            return chosen
+        """The value of --time. With it, Slurm ends the job even if envbuild has been killed."""
+        if configured := os.environ.get("SBATCH_TIMELIMIT"):
+            return configured
         minutes = math.ceil(job.timeout / 60) + _SLACK_MINUTES
         if job.timeout > _WEEK_SECONDS:
             minutes = _OPEN_ENDED_MINUTES
         # Checks seldom take all of their time, and a job that asks for more than the partition allows never starts.
-        return str(min([minutes, *(node.most_minutes for node in self.nodes if node.most_minutes)]))
+        partition_limits = [node.max_minutes for node in self.nodes if node.max_minutes]
+        return str(min([minutes, *partition_limits]))

@@ -1,4 +1,4 @@
-"""Calls Slurm's own programs."""
+"""Runs Slurm's programs: sbatch, squeue, sinfo and scancel."""
 
 import os
 import shutil
@@ -10,17 +10,19 @@ from dataclasses import dataclass
 from envbuild.errors import Unavailable
 from envbuild.processes import run_to_end
 
-_TIMEOUT = 120
-# These would filter or reshape the answers, or describe a job that envbuild itself is running in.
-_DROPPED = ("SQUEUE_", "SINFO_", "SCANCEL_", "SLURM_", "SBATCH_WAIT", "SBATCH_ARRAY_INX")
-_KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+_TIMEOUT_SECONDS = 120
+# These variables would filter or reformat the output, or describe a job in which envbuild itself is running.
+_DROPPED_PREFIXES = ("SQUEUE_", "SINFO_", "SCANCEL_", "SLURM_", "SBATCH_WAIT", "SBATCH_ARRAY_INX")
+# These variables say how to connect to the cluster.
+_KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
 
 @dataclass(frozen=True)
-class Answer:
+class SlurmResult:
     ok: bool
-    output: str
-    complaint: str
+    stdout: str
+    # Joined into one line, for use in a message.
+    stderr: str
 
 
 def require_slurm() -> None:
@@ -29,37 +31,47 @@ def require_slurm() -> None:
         raise Unavailable("no-slurm", "There is no `sbatch` on PATH.", hint)
 
 
-def call(command: Sequence[str]) -> Answer:
-    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+def run(command: Sequence[str]) -> SlurmResult:
+    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         try:
-            exit_code = run_to_end(command, _environment(), output, _TIMEOUT, errors=errors)
+            exit_code = run_to_end(command, _environment(), stdout, _TIMEOUT_SECONDS, errors=stderr)
         except subprocess.TimeoutExpired:
-            return Answer(False, "", f"{command[0]} did not answer in {_TIMEOUT} s")
-        output.seek(0)
-        errors.seek(0)
-        complaint = "; ".join(errors.read().decode(errors="replace").strip().splitlines())
-        return Answer(exit_code == 0, output.read().decode(errors="replace"), complaint)
+            return SlurmResult(ok=False, stdout="", stderr=f"{command[0]} did not answer in {_TIMEOUT_SECONDS} s")
+        stdout.seek(0)
+        stderr.seek(0)
+        output = stdout.read().decode(errors="replace")
+        error_lines = stderr.read().decode(errors="replace").strip().splitlines()
+    return SlurmResult(ok=exit_code == 0, stdout=output, stderr="; ".join(error_lines))
 
 
-def table(command: Sequence[str], fields: Sequence[str]) -> list[list[str]]:
-    """From sinfo or squeue. Only the last field may be free text."""
-    answer = call([*command, "--noheader", f"--format={'|'.join(fields)}"])
-    if not answer.ok:
-        raise Unavailable("slurm-error", f"Slurm does not answer: {answer.complaint}", "Check that `sinfo` works here.")
-    rows = (line.split("|", len(fields) - 1) for line in answer.output.splitlines())
+def read_table(command: Sequence[str], fields: Sequence[str]) -> list[list[str]]:
+    """Run sinfo or squeue with these --format fields, and return its rows. Only the last field may be free text."""
+    result = run([*command, "--noheader", f"--format={'|'.join(fields)}"])
+    if not result.ok:
+        raise Unavailable("slurm-error", f"Slurm does not answer: {result.stderr}", "Check that `sinfo` works here.")
+    rows = [line.split("|", len(fields) - 1) for line in result.stdout.splitlines()]
     return [row for row in rows if len(row) == len(fields)]
 
 
-def own_jobs(fields: Sequence[str], *filters: str) -> list[list[str]]:
-    return table(["squeue", "--all", f"--user={os.getuid()}", *filters], fields)
+def list_own_jobs(fields: Sequence[str], *filters: str) -> list[list[str]]:
+    return read_table(["squeue", "--all", f"--user={os.getuid()}", *filters], fields)
 
 
-def cancel(*which: str) -> None:
-    """Unlike the other calls, this one also runs after Ctrl-C, and goes on if envbuild has to end first."""
-    nowhere = subprocess.DEVNULL
-    command = ["scancel", f"--user={os.getuid()}", *which]
-    subprocess.call(command, env=_environment(), stdin=nowhere, stdout=nowhere, stderr=nowhere, start_new_session=True)
+def cancel(*ids_or_filters: str) -> None:
+    """Unlike the other calls, this one also runs after Ctrl-C, and finishes even if envbuild ends first."""
+    subprocess.call(
+        ["scancel", f"--user={os.getuid()}", *ids_or_filters],
+        env=_environment(),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
 
 
 def _environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name in _KEPT or not name.startswith(_DROPPED)}
+    env = {}
+    for name, value in os.environ.items():
+        if name in _KEPT_VARIABLES or not name.startswith(_DROPPED_PREFIXES):
+            env[name] = value
+    return env

@@ -1,4 +1,4 @@
-"""The bash that a job runs on its nodes."""
+"""Writes the bash scripts that a Slurm job runs on its nodes."""
 
 import shlex
 from pathlib import Path
@@ -7,13 +7,15 @@ from envbuild.runners.apptainer.cards import CardAccess
 from envbuild.runners.apptainer.script import Start, assignments
 from envbuild.runners.runner import FIRST_NODE_ADDRESS, NODE_RANK
 
-_SPANNING = f"""\
+# Tells each container of a multi-node job its rank and the first node's address.
+_MULTI_NODE_PREPARATION = f"""\
 first=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 address=$(scontrol show node "$first" | grep -oE "NodeAddr=[^ ]+") || refuse "no answer: scontrol fails on $HOSTNAME"
 variables+=("{NODE_RANK}=$SLURM_NODEID" "{FIRST_NODE_ADDRESS}=${{address#NodeAddr=}}")
 """
 
-# It leaves RANK.node when it begins, RANK.log as it goes, and RANK.exit at the end.
+# Each node runs this. It writes its name to RANK.node when it begins, the output to RANK.log, and the exit code to
+# RANK.exit. `Submission` reads those files.
 _NODE_SCRIPT = """\
 rank=${SLURM_NODEID:-0}
 cd "$folder" && : >"$rank.log" || exit
@@ -28,7 +30,7 @@ leave exit "${PIPESTATUS[0]}"
 
 
 def start_script(start: Start, preparation: str = "") -> str:
-    """Starts the container, with the cards that Slurm gave."""
+    """The script that starts the container with the cards that Slurm has given to the job."""
     access = start.access
     if isinstance(access, CardAccess) and access.resource:
         settings = {"gres": access.resource.partition(":")[0], "cards_from": access.stack.slurm.cards_from or ""}
@@ -37,14 +39,19 @@ def start_script(start: Start, preparation: str = "") -> str:
     return start.script(preparation)
 
 
-def write_job(folder: Path, start: Start, count: int) -> Path:
-    """Returns the script for sbatch. Slurm carries it to the node, so it runs even where the folder is out of sight."""
+def write_job(folder: Path, start: Start, node_count: int) -> Path:
+    """Write a job's scripts, and return the one for sbatch.
+
+    Slurm copies that script to the node, so it runs even on a node that cannot see `folder`.
+    """
+    preparation = ""
     script = assignments({"folder": str(folder)}) + _NODE_SCRIPT
-    if count > 1:
-        # srun would end the other nodes with SIGKILL, which leaves their scratch folders behind.
+    if node_count > 1:
+        preparation = _MULTI_NODE_PREPARATION
+        # If one node fails, srun must not kill the others, because SIGKILL leaves their scratch folders behind.
         srun = ["srun", "--export=ALL", "--kill-on-bad-exit=0", "--wait=0", "--mpi=none", "bash", "-c", script]
         script = f"trap : TERM\n{shlex.join(srun)}\n"
     folder.mkdir()
-    (folder / "start.sh").write_text(start_script(start, _SPANNING if count > 1 else ""), encoding="utf-8")
+    (folder / "start.sh").write_text(start_script(start, preparation), encoding="utf-8")
     (folder / "job.sh").write_text(f"#!/bin/bash\n{script}", encoding="utf-8")
     return folder / "job.sh"

@@ -1,4 +1,4 @@
-"""One job in Slurm's queue, from sbatch to its outcome."""
+"""The state of one Slurm job, from sbatch to its outcome."""
 
 import os
 import time
@@ -10,12 +10,15 @@ from envbuild.runners.apptainer.log import SHARING_REMEDY, Log
 from envbuild.runners.runner import Container, HoldUp, Job, Outcome
 from envbuild.runners.slurm import hold_ups
 
-# An epilog may be slow, and a process that is stuck in a driver keeps its job COMPLETING for minutes.
+# How long to wait for a job that is ending. An epilog may be slow, but a process that is stuck in a driver keeps its
+# job COMPLETING for minutes.
 _ENDING_SECONDS = 45
+# What squeue shows as the reason, until Slurm has looked at a job.
+NO_REASON = "None"
 
 
 @dataclass(frozen=True)
-class Listing:
+class QueueEntry:
     """A job's line in squeue."""
 
     state: str
@@ -23,93 +26,123 @@ class Listing:
     reason: str = ""
 
 
-# Slurm forgets a job some minutes after its end.
-FORGOTTEN = Listing("COMPLETED")
+# Slurm stops listing a job some minutes after its end.
+_UNLISTED = QueueEntry("COMPLETED")
 
 
 class Submission:
-    def __init__(self, job: Job, count: int, folder: Path, container: Container) -> None:
-        self.job, self.count, self.folder = job, count, folder
+    def __init__(self, job: Job, node_count: int, folder: Path, container: Container) -> None:
+        self.job = job
+        self.node_count = node_count
+        # Each node writes RANK.node, RANK.log and RANK.exit here.
+        self.folder = folder
         self._container = container
+        # Slurm's id for the job. It stays None if the job could not be submitted.
         self.id: str | None = None
-        self.listing = Listing("PENDING", reason="None")
+        self.entry = QueueEntry("PENDING", reason=NO_REASON)
         self.queued_at = time.monotonic()
         self.was_cancelled = False
         self.timed_out = False
         self.hold_up: HoldUp | None = None
         self._ending_since: float | None = None
-        # By rank, of the nodes that have begun.
+        # The logs of the nodes that have begun, by rank.
         self._logs: dict[int, Log] = {}
 
     @property
     def is_queued(self) -> bool:
-        return self.listing.state in ("PENDING", "CONFIGURING") and not self.was_cancelled
+        return self.entry.state in ("PENDING", "CONFIGURING") and not self.was_cancelled
 
     @property
     def is_over(self) -> bool:
-        if not self.id or self.listing.state in hold_ups.FINAL_STATES:
+        if not self.id or self.entry.state in hold_ups.FINAL_STATES:
             return True
         return self._ending_since is not None and time.monotonic() - self._ending_since > _ENDING_SECONDS
 
     @property
-    def is_overdue(self) -> bool:
-        running = [log for rank, log in self._logs.items() if not (self.folder / f"{rank}.exit").exists()]
-        return not self.was_cancelled and any(log.is_overdue for log in running)
+    def should_be_cancelled(self) -> bool:
+        if self.was_cancelled:
+            return False
+        return self.timed_out or self.hold_up is not None
 
-    def note_refusal(self) -> None:
-        """One node that cannot start holds up the others, which would wait for it in vain."""
-        ended = [rank for rank in self._logs if self._left(rank, "exit")]
-        if self.count > 1 and not self.was_cancelled:
-            self.read_on()
-            self.hold_up = next(filter(None, (self._outcome(rank).hold_up for rank in ended)), None)
+    def update_from_queue(self, entries: Mapping[str, QueueEntry]) -> None:
+        self.entry = entries.get(self.id or "", _UNLISTED)
+        if self.entry.state == "COMPLETING":
+            self._mark_ending()
 
-    def note(self, listings: Mapping[str, Listing]) -> None:
-        self.listing = listings.get(self.id or "", FORGOTTEN)
-        if self.listing.state == "COMPLETING":
-            self._ending_since = self._ending_since or time.monotonic()
+    def update_from_nodes(self) -> None:
+        """Read what the nodes have written, and set `hold_up` and `timed_out` from it."""
+        self.read_new_output()
+        if self.was_cancelled:
+            return
+        exited_ranks = [rank for rank in self._logs if self._read_node_file(rank, "exit")]
+        if self.node_count > 1:
+            # If one node cannot start, the other nodes would wait for it for ever.
+            self.hold_up = self._first_hold_up(exited_ranks)
+        if any(log.is_overdue for rank, log in self._logs.items() if rank not in exited_ranks):
+            self.timed_out = True
 
-    def note_cancelled(self) -> None:
+    def _first_hold_up(self, exited_ranks: list[int]) -> HoldUp | None:
+        # A node may have written its last lines between the last read and its exit.
+        self.read_new_output()
+        for rank in exited_ranks:
+            if hold_up := self._outcome(rank).hold_up:
+                return hold_up
+        return None
+
+    def mark_cancelled(self) -> None:
         self.was_cancelled = True
-        self._ending_since = self._ending_since or time.monotonic()
+        self._mark_ending()
 
-    def read_on(self) -> None:
+    def _mark_ending(self) -> None:
+        if self._ending_since is None:
+            self._ending_since = time.monotonic()
+
+    def read_new_output(self) -> None:
         # Listing the folder also makes NFS look again for files that were not there before.
         names = os.listdir(self.folder)
-        for rank in range(self.count):
+        for rank in range(self.node_count):
             if rank not in self._logs and f"{rank}.node" in names:
                 self._logs[rank] = Log(self.folder / f"{rank}.log", self.job, self._container)
         for log in self._logs.values():
-            log.read_on()
+            log.read_new_output()
 
     def outcomes(self) -> list[Outcome]:
-        """By rank."""
+        """One outcome for each rank. If one node was held up, every outcome reports that."""
         if self.hold_up:
-            return [Outcome.held_up(self.hold_up, self.job.node)] * self.count
-        self.read_on()
-        outcomes = [self._outcome(rank) for rank in range(self.count)]
+            return [Outcome.held_up(self.hold_up, self.job.node)] * self.node_count
+        self.read_new_output()
+        outcomes = [self._outcome(rank) for rank in range(self.node_count)]
         held_up = [outcome for outcome in outcomes if outcome.hold_up]
-        # A node that has said why it could not start explains the silence of the others.
-        held_up.sort(key=lambda outcome: outcome.node is None)
-        return held_up[:1] * self.count or outcomes
+        if not held_up:
+            return outcomes
+        # Prefer a node that began and said why it could not go on. That explains why the others wrote nothing.
+        from_known_nodes = [outcome for outcome in held_up if outcome.node is not None]
+        cause = from_known_nodes[0] if from_known_nodes else held_up[0]
+        return [cause] * self.node_count
 
     def _outcome(self, rank: int) -> Outcome:
-        log, node, exit_code = self._logs.get(rank), self._node(rank), self._left(rank, "exit")
+        log = self._logs.get(rank)
+        node = self._node_name(rank)
         if self.was_cancelled and log:
-            return log.killed(timed_out=self.timed_out, node=node)
-        if hold_up := hold_ups.taken_away(self.listing.state):
+            return log.outcome_after_kill(timed_out=self.timed_out, node=node)
+        if hold_up := hold_ups.from_job_state(self.entry.state):
             return Outcome.held_up(hold_up, node)
         if not log:
-            reason = f"the job ended on {self.listing.nodes or 'its node'} without writing to {self.folder.parents[1]}"
+            jobs_folder = self.folder.parents[1]
+            reason = f"the job ended on {self.entry.nodes or 'its node'} without writing to {jobs_folder}"
             return Outcome.held_up(HoldUp(reason, SHARING_REMEDY), node)
+        exit_code = self._read_node_file(rank, "exit")
         if exit_code is None:
-            return log.killed(timed_out=False, node=node)
-        return log.ended(int(exit_code), node)
+            return log.outcome_after_kill(timed_out=False, node=node)
+        return log.outcome_after_exit(int(exit_code), node)
 
-    def _node(self, rank: int) -> str | None:
-        if self.count > 1:
-            return self._left(rank, "node")
-        return self._left(rank, "node") or self.job.node or self.listing.nodes or None
+    def _node_name(self, rank: int) -> str | None:
+        name = self._read_node_file(rank, "node")
+        if name or self.node_count > 1:
+            return name
+        # A job on one node can only have run where it was sent, or where squeue showed it.
+        return self.job.node or self.entry.nodes or None
 
-    def _left(self, rank: int, kind: str) -> str | None:
-        path = self.folder / f"{rank}.{kind}"
+    def _read_node_file(self, rank: int, suffix: str) -> str | None:
+        path = self.folder / f"{rank}.{suffix}"
         return path.read_text().strip() if path.exists() else None
