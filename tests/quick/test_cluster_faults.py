@@ -6,7 +6,7 @@ from envbuild.checks.steps import Plan
 from envbuild.errors import Unavailable
 from envbuild.progress import Progress
 from envbuild.runners.kubernetes.batch import Batch
-from envbuild.runners.kubernetes.delays import Delays
+from envbuild.runners.kubernetes.delays import WaitPolicy
 from envbuild.runners.runner import Access, Job, Outcome
 from tests.rig.homes import add_environment, session_in
 
@@ -35,7 +35,7 @@ def test_a_log_that_cannot_be_read_costs_only_that_nodes_result():
     batch = Batch(SimpleNamespace(api=OneSilentKubelet(), namespace="checks"), Progress())
     for node in ("silent", "faulty"):
         pod = {"metadata": {}, "spec": {"containers": [{}]}}
-        batch.add(Job("image", ["check"], 60, Access(), node=node), pod, Delays(None, lambda: True))
+        batch.add(Job("image", ["check"], 60, Access(), node=node), pod, WaitPolicy(None, lambda: True))
     silent, faulty = batch.outcomes()
     assert "its output cannot be read" in silent.hold_up.reason
     assert faulty == Outcome(1, "the product is wrong", node="faulty")

@@ -8,7 +8,7 @@ from envbuild.errors import BadInput, InvalidFile, Unavailable
 from envbuild.model.names import ImageName
 from envbuild.progress import Progress
 from envbuild.runners.kubernetes.address import connect
-from envbuild.runners.kubernetes.delays import Delays, taken_away
+from envbuild.runners.kubernetes.delays import WaitPolicy, ended_by_cluster
 from envbuild.runners.kubernetes.pods import Pods, pin_to_node
 from envbuild.runners.kubernetes.template import read_template
 from envbuild.runners.options import DeviceRequest, Site
@@ -180,7 +180,7 @@ QUOTA = "forbidden: exceeded quota: q, requested: cards=1, used: cards={}, limit
 
 
 @pytest.mark.parametrize(
-    ("suspend", "pod", "events", "patience"),
+    ("suspend", "pod", "events", "timeout"),
     [
         (True, None, [], 3600),
         (False, None, [event("FailedCreate", QUOTA.format(8))], 120),
@@ -197,16 +197,16 @@ QUOTA = "forbidden: exceeded quota: q, requested: cards=1, used: cards={}, limit
         (False, STARTING, [event("FailedMount"), event("Pulling")], 3600),
     ],
 )
-def test_only_what_can_pass_is_waited_for(suspend, pod, events, patience):
-    assert Delays(None, lambda: True).of({"spec": {"suspend": suspend}}, pod, events).patience == patience
+def test_only_what_can_pass_is_waited_for(suspend, pod, events, timeout):
+    assert WaitPolicy(None, lambda: True).diagnose({"spec": {"suspend": suspend}}, pod, events).timeout == timeout
 
 
 def test_an_evicted_pod_was_taken_away_and_one_whose_command_failed_was_not():
     ended = [{"name": "main", "state": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}}]
     pod = {"metadata": {}, "status": {"phase": "Failed", "containerStatuses": ended}}
-    assert taken_away(pod) is None
+    assert ended_by_cluster(pod) is None
     pod["status"] |= {"reason": "Evicted", "message": "low on memory"}
-    assert taken_away(pod).reason == "Evicted: low on memory"
+    assert ended_by_cluster(pod).reason == "Evicted: low on memory"
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""Kubernetes: checks as Jobs, what is running, and pointing workloads at a release."""
+"""Kubernetes as a cluster: runs checks as Jobs, lists running pods, and rolls a release out to workloads."""

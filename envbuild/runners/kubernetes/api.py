@@ -1,4 +1,4 @@
-"""One cluster's API, as plain JSON. The official client reads the kubeconfig, logs in and sets up TLS."""
+"""Calls a cluster's API with plain JSON. The official client is used only to log in and to set up TLS."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,33 +14,39 @@ from kubernetes.stream.ws_client import WSClient
 
 from envbuild import tasks
 from envbuild.errors import Unavailable
+from envbuild.model.proxies import quote_proxy_login
 from envbuild.progress import Progress
-from envbuild.runners.kubernetes.template import Object
+from envbuild.runners.kubernetes.objects import Object
 
 ROLE_REMEDY = "Ask the cluster's admin for the roles in envbuild's deploy/kubernetes-roles.yaml."
-_GROUPS = {
-    **dict.fromkeys(("jobs", "cronjobs"), "apis/batch/v1"),
-    **dict.fromkeys(("deployments", "statefulsets", "daemonsets"), "apis/apps/v1"),
+_CORE_GROUP = "api/v1"
+_OTHER_GROUPS = {
+    "jobs": "apis/batch/v1",
+    "cronjobs": "apis/batch/v1",
+    "deployments": "apis/apps/v1",
+    "statefulsets": "apis/apps/v1",
+    "daemonsets": "apis/apps/v1",
 }
 _CONNECT_SECONDS = 10
-_ANSWER_SECONDS = 60
-_PAGE = 500
-# Of the streams of `exec`, the one that says how the command ended.
+_READ_SECONDS = 60
+_PAGE_SIZE = 500
+# The channel of an `exec` connection that says how the command ended.
 _STATUS_CHANNEL = 3
 # A request that creates something is repeated only if it was never sent, or if the server asks for that.
 _RETRIES = urllib3.Retry(3, backoff_factor=0.3, status_forcelist=(429, 502, 503, 504), raise_on_status=False)
 
 
 class ClusterRefusal(Unavailable):
-    """The cluster answered, with an error."""
+    """The cluster answered a request with an error."""
 
     def __init__(self, status: int, message: str) -> None:
         self.status = status
-        hint = "Check the address, and the cluster's health."
         if self.is_forbidden:
             hint = ROLE_REMEDY
         elif status == HTTPStatus.UNAUTHORIZED:
             hint = "Log in again. `kubectl get pods` has to work with the same kubeconfig."
+        else:
+            hint = "Check the address, and the cluster's health."
         super().__init__("cluster", f"The cluster said: {message}", hint)
 
     @property
@@ -48,22 +54,25 @@ class ClusterRefusal(Unavailable):
         return self.status == HTTPStatus.FORBIDDEN
 
 
-def may_pass(error: Unavailable) -> bool:
-    """Asking again can help, unless the request itself was turned down."""
+def is_transient(error: Unavailable) -> bool:
+    """True if the same request may succeed later."""
     if not isinstance(error, ClusterRefusal):
         return True
     return error.status >= HTTPStatus.INTERNAL_SERVER_ERROR or error.status == HTTPStatus.TOO_MANY_REQUESTS
 
 
 def path_of(kind: str, namespace: str | None = None, *rest: str) -> str:
-    """`kind` is in the plural. With no namespace, the path covers all."""
+    """The API path of a kind, which is given in the plural. With no namespace, the path covers all namespaces."""
     scope = ["namespaces", namespace] if namespace else []
-    return "/".join([_GROUPS.get(kind, "api/v1"), *scope, kind, *rest])
+    return "/".join([_OTHER_GROUPS.get(kind, _CORE_GROUP), *scope, kind, *rest])
 
 
 class Api:
     def __init__(self, configuration: Configuration, progress: Progress) -> None:
-        self._configuration, self._progress = configuration, progress
+        if configuration.proxy:
+            configuration.proxy = quote_proxy_login(configuration.proxy)
+        self._configuration = configuration
+        self._progress = progress
         self._pool = RESTClientObject(configuration).pool_manager
 
     def close(self) -> None:
@@ -73,57 +82,60 @@ class Api:
         return dict(json.loads(self.read(path, **query)))
 
     def read(self, path: str, **query: object) -> bytes:
-        with self._talking():
+        with self._translating_errors():
             return self._send("GET", path, query).data
 
     def list(self, path: str, **query: object) -> list[Object]:
-        page = self.get(path, limit=_PAGE, **query)
+        page = self.get(path, limit=_PAGE_SIZE, **query)
         items = list(page["items"])
         while token := page["metadata"].get("continue"):
-            page = self.get(path, limit=_PAGE, **query, **{"continue": token})
+            page = self.get(path, limit=_PAGE_SIZE, **query, **{"continue": token})
             items += page["items"]
         return items
 
     def create(self, path: str, body: Object) -> Object:
-        """A key that the cluster does not know is an error: by default it would be dropped."""
-        with self._talking():
-            return dict(json.loads(self._send("POST", path, {"fieldValidation": "Strict"}, body).data))
+        with self._translating_errors():
+            # By default, the cluster would silently drop a key that it does not know.
+            response = self._send("POST", path, {"fieldValidation": "Strict"}, body)
+        return dict(json.loads(response.data))
 
     def patch(self, path: str, operations: Sequence[Object]) -> None:
-        with self._talking():
+        with self._translating_errors():
             self._send("PATCH", path, {"fieldManager": "envbuild"}, operations)
 
     def delete(self, path: str, **query: object) -> None:
-        with self._talking():
+        with self._translating_errors():
             self._send("DELETE", path, query)
 
     def lines(self, path: str, **query: object) -> Iterator[bytes]:
-        """As they come, with no deadline."""
-        with self._talking():
+        """Yield the lines of a response as they come, with no timeout."""
+        with self._translating_errors():
             response = self._send("GET", path, query, is_stream=True)
             unfinished = b""
             # The server sends a chunk for each write, and `stream` passes each on at once.
             for chunk in response.stream():
-                *whole, unfinished = (unfinished + chunk).split(b"\n")
-                yield from (line + b"\n" for line in whole)
+                *complete_lines, unfinished = (unfinished + chunk).split(b"\n")
+                for line in complete_lines:
+                    yield line + b"\n"
             if unfinished:
                 yield unfinished
 
     def execute(self, pod_path: str, container: str, command: Sequence[str]) -> None:
+        """Run a command in a running container, as `kubectl exec` does."""
         query = urlencode({"container": container, "command": command, "stderr": "true"}, doseq=True)
         url = f"{self._configuration.host}/{pod_path}/exec?{query}".replace("http", "ws", 1)
         try:
-            session = WSClient(self._configuration, url, self._login(), capture_all=True)
-            session.run_forever(timeout=_ANSWER_SECONDS)
+            session = WSClient(self._configuration, url, self._auth_headers(), capture_all=True)
+            session.run_forever(timeout=_READ_SECONDS)
         except websocket.WebSocketBadStatusException as error:
-            raise ClusterRefusal(error.status_code, _message_in(error.resp_body or b"")) from None
+            raise ClusterRefusal(error.status_code, _error_message(error.resp_body or b"")) from None
         except (websocket.WebSocketException, OSError) as error:
             raise self._no_answer(error) from None
-        ending = json.loads(session.read_channel(_STATUS_CHANNEL) or "{}")
+        status = json.loads(session.read_channel(_STATUS_CHANNEL) or "{}")
         session.close()
-        if ending.get("status") != "Success":
-            why = f"{ending.get('message', 'a command in the pod gave no answer')} {session.read_stderr()}"
-            raise ClusterRefusal(HTTPStatus.INTERNAL_SERVER_ERROR, why.strip())
+        if status.get("status") != "Success":
+            message = status.get("message", "a command in the pod gave no answer")
+            raise ClusterRefusal(HTTPStatus.INTERNAL_SERVER_ERROR, f"{message} {session.read_stderr()}".strip())
 
     def _send(
         self, method: str, path: str, query: Mapping[str, object], body: object = None, *, is_stream: bool = False
@@ -134,22 +146,24 @@ class Api:
                 method,
                 f"{self._configuration.host}/{path}?{urlencode(query)}",
                 body=None if body is None else json.dumps(body),
-                headers={"Content-Type": content_type, "User-Agent": "envbuild", **self._login()},
-                timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=None if is_stream else _ANSWER_SECONDS),
+                headers={"Content-Type": content_type, "User-Agent": "envbuild", **self._auth_headers()},
+                timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=None if is_stream else _READ_SECONDS),
                 retries=_RETRIES,
                 preload_content=not is_stream,
             )
         if response.status >= HTTPStatus.BAD_REQUEST:
-            raise ClusterRefusal(response.status, _message_in(response.data))
+            raise ClusterRefusal(response.status, _error_message(response.data))
         return response
 
-    def _login(self) -> dict[str, str]:
-        """Asked for each request, since that renews a token which has expired."""
+    def _auth_headers(self) -> dict[str, str]:
+        """Call this for each request, because `auth_settings` renews a token that has expired."""
         bearer = self._configuration.auth_settings().get("BearerToken")
-        return {"authorization": bearer["value"]} if bearer and bearer["value"] else {}
+        if not bearer or not bearer["value"]:
+            return {}
+        return {"authorization": bearer["value"]}
 
     @contextmanager
-    def _talking(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except urllib3.exceptions.HTTPError as error:
@@ -161,9 +175,9 @@ class Api:
         return Unavailable("no-engine", message, "Check the network, and that `kubectl get pods` works.")
 
 
-def _message_in(body: bytes) -> str:
-    """A proxy in front of the cluster answers in plain text."""
+def _error_message(body: bytes) -> str:
     try:
         return str(json.loads(body)["message"])
     except (ValueError, KeyError, TypeError):
+        # A proxy in front of the cluster answers in plain text.
         return body.decode(errors="replace").strip()[:500]

@@ -1,149 +1,169 @@
-"""Why a Job's container has not started, and how long that is worth waiting for.
+"""Works out why a Job's container has not started, and how long to wait for it.
 
-Kubernetes calls a Job "running" for ever, whatever keeps its pod back. The reason is in the pod, or only in an event.
+Kubernetes shows a Job as running for ever, whatever keeps its pod from starting. The reason is in the pod's status, or
+only in an event.
 """
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from envbuild.runners.kubernetes.pods import CONTAINER
-from envbuild.runners.kubernetes.template import Object
+from envbuild.runners.kubernetes.objects import Object, condition
+from envbuild.runners.kubernetes.pods import main_container_status
 from envbuild.runners.runner import HoldUp
 
-# In seconds.
-_FOR_CARDS = 60.0
-# How long the cluster may wait before it tries again to make a pod.
-LONGEST_BACKOFF = 60.0
-_FOR_ANOTHER_TRY = 2 * LONGEST_BACKOFF
-_FOR_QUEUE = 3600.0
-_FOR_CONTROLLERS = 600.0
-_FOR_KUBELET = 30.0
-_FOR_PULL = 3600.0
-# The kubelet tries these again, and the first try may fail on a sound node.
-_FOR_EVENT = {"FailedCreatePodSandBox": 15.0, "FailedMount": 60.0}
+# How long the Job controller may wait before it tries again to create a pod.
+LONGEST_BACKOFF_SECONDS = 60.0
+# How long to wait at each stage.
+_RETRY_SECONDS = 2 * LONGEST_BACKOFF_SECONDS
+_CONTROLLER_SECONDS = 600.0
+_QUEUE_SECONDS = 3600.0
+_FREE_CARDS_SECONDS = 60.0
+_KUBELET_SECONDS = 30.0
+_PULL_SECONDS = 3600.0
+# The kubelet tries again after these events, and the first try may fail even on a healthy node.
+_SECONDS_AFTER_EVENT = {"FailedCreatePodSandBox": 15.0, "FailedMount": 60.0}
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "ImageInspectError")
-# What the scheduler says of nodes that may yet take the pod.
-_PASSING = ("Insufficient", "Too many pods", "anti-affinity", "free ports", "unbound immediate")
+# What the scheduler says about nodes that may take the pod later.
+_TRANSIENT_PHRASES = ("Insufficient", "Too many pods", "anti-affinity", "free ports", "unbound immediate")
 _WAIT_REMEDY = "Free a card, or give --wait SECONDS to wait longer."
-_TEMPLATE_REMEDY = "Give what this cluster asks of a pod with --pod-template FILE."
+_TEMPLATE_REMEDY = "Add what this cluster requires of a pod with --pod-template FILE."
 _NODE_REMEDY = "`kubectl describe node` shows the node's state."
 
 
 @dataclass(frozen=True)
 class Delay:
-    # The clock starts anew with each stage.
+    """What a Job is waiting for."""
+
+    # The wait is timed from the moment when the stage last changed.
     stage: str
-    patience: float
+    # How many seconds the stage may last.
+    timeout: float
+    # What to report if the stage lasts longer.
     hold_up: HoldUp
 
 
 @dataclass(frozen=True)
-class Delays:
+class WaitPolicy:
     # The value of --wait.
     wait: float | None
-    # Has the cluster enough nodes with enough cards, were they all free?
+    # Tells whether the cluster would have enough nodes with enough cards, if all cards were free.
     could_fit: Callable[[], bool]
 
     @property
-    def longest(self) -> float:
-        return (_FOR_QUEUE if self.wait is None else self.wait) + _FOR_CONTROLLERS + _FOR_PULL
+    def longest_wait(self) -> float:
+        """The most seconds that may pass before the container starts."""
+        return self._wait_or(_QUEUE_SECONDS) + _CONTROLLER_SECONDS + _PULL_SECONDS
 
-    def of(self, job: Object, pod: Object | None, events: Sequence[Object]) -> Delay:
+    def diagnose(self, job: Object, pod: Object | None, events: Sequence[Object]) -> Delay:
         """`events` are those of the Job and of its pod, oldest first."""
         if not pod:
-            return self._without_pod(job, events)
+            return self._delay_without_pod(job, events)
         if not pod["spec"].get("nodeName"):
-            return self._without_node(pod)
-        return _on_node(pod, events)
+            return self._delay_without_node(pod)
+        return _delay_on_node(pod, events)
 
-    def _waiting(self, stage: str, default: float, hold_up: HoldUp) -> Delay:
-        return Delay(stage, default if self.wait is None else self.wait, hold_up)
+    def _wait_or(self, default: float) -> float:
+        return default if self.wait is None else self.wait
 
-    def _without_pod(self, job: Object, events: Sequence[Object]) -> Delay:
+    def _delay_without_pod(self, job: Object, events: Sequence[Object]) -> Delay:
         if job["spec"].get("suspend"):
-            return self._waiting("queue", _FOR_QUEUE, HoldUp("the Job is still in the cluster's queue", _WAIT_REMEDY))
-        refusal = _last(events, "FailedCreate")
-        if not refusal:
-            return Delay("new", _FOR_CONTROLLERS, HoldUp("the cluster made no pod for the Job", "Check its health."))
-        reason = refusal["message"].removeprefix("Error creating: ")
+            hold_up = HoldUp("the Job is still in the cluster's queue", _WAIT_REMEDY)
+            return Delay("queue", self._wait_or(_QUEUE_SECONDS), hold_up)
+        failure = _last_event(events, "FailedCreate")
+        if not failure:
+            return Delay("new", _CONTROLLER_SECONDS, HoldUp("the cluster made no pod for the Job", "Check its health."))
+
+        reason = failure["message"].removeprefix("Error creating: ")
         if "RuntimeClass" in reason:
             remedy = "Name the cluster's RuntimeClass with --runtime NAME, or give --runtime none."
-            return Delay("refused", 0, HoldUp(reason, remedy, is_about_cards=True))
+            return _permanent(HoldUp(reason, remedy, is_about_cards=True))
         if not re.search("forbidden|denied|is invalid", reason):
-            # Such as a webhook that timed out.
-            return self._waiting("creation", _FOR_ANOTHER_TRY, HoldUp(reason, "Check the cluster's health."))
+            # Nothing has rejected the pod. A webhook may have timed out, for example.
+            return Delay("creation", self._wait_or(_RETRY_SECONDS), HoldUp(reason, "Check the cluster's health."))
         if "exceeded quota" not in reason:
-            return Delay("refused", 0, HoldUp(reason, _TEMPLATE_REMEDY))
-        # A quota that nothing uses will not grow by waiting.
-        is_in_use = re.search(r"=0*[1-9]", reason.partition("used:")[2].partition("limited:")[0])
-        hold_up = HoldUp(reason, "Have the quota raised, or give --wait SECONDS to wait for it.")
-        return self._waiting("quota", _FOR_ANOTHER_TRY if is_in_use else 0, hold_up)
+            return _permanent(HoldUp(reason, _TEMPLATE_REMEDY))
+        # Waiting helps only if other pods use the quota, and may give it back.
+        timeout = _RETRY_SECONDS if _is_quota_in_use(reason) else 0
+        hold_up = HoldUp(reason, "Ask for a larger quota, or give --wait SECONDS to wait for it.")
+        return Delay("quota", self._wait_or(timeout), hold_up)
 
-    def _without_node(self, pod: Object) -> Delay:
+    def _delay_without_node(self, pod: Object) -> Delay:
         scheduled = condition(pod, "PodScheduled")
-        # A gang scheduler or a gate keeps the pod in a queue of its own.
         if scheduled.get("reason") != "Unschedulable":
+            # A gang scheduler or a scheduling gate keeps the pod in a queue of its own.
             reason = scheduled.get("message") or "no scheduler has placed the pod"
-            return Delay("queue", max(self.wait or 0, _FOR_QUEUE), HoldUp(reason, _WAIT_REMEDY))
+            return Delay("queue", max(self.wait or 0, _QUEUE_SECONDS), HoldUp(reason, _WAIT_REMEDY))
+
         # The rest of the message is about preemption, which is never the cause.
         reason = re.split(r" (?:no new claims|preemption:)", scheduled.get("message", "no node fits"))[0]
-        is_short = "Insufficient" in reason
-        # A scheduler such as Volcano also calls the pods in its queue unschedulable.
+        # A scheduler such as Volcano also marks the pods in its queue as unschedulable.
         has_own_queue = pod["spec"].get("schedulerName", "default-scheduler") != "default-scheduler"
         if has_own_queue and self.could_fit():
-            return self._waiting("queue", _FOR_QUEUE, HoldUp(reason, _WAIT_REMEDY))
-        if any(words in reason for words in _PASSING) and self.could_fit():
-            return self._waiting("cards", _FOR_CARDS, HoldUp(reason, _WAIT_REMEDY, is_about_cards=is_short))
+            return Delay("queue", self._wait_or(_QUEUE_SECONDS), HoldUp(reason, _WAIT_REMEDY))
+
+        lacks_resources = "Insufficient" in reason
+        is_transient = any(phrase in reason for phrase in _TRANSIENT_PHRASES)
+        if is_transient and self.could_fit():
+            hold_up = HoldUp(reason, _WAIT_REMEDY, is_about_cards=lacks_resources)
+            return Delay("cards", self._wait_or(_FREE_CARDS_SECONDS), hold_up)
         remedy = "Check --resource, --cards and --selector. A taint needs a toleration in --pod-template FILE."
-        return self._waiting("cards", 0, HoldUp(reason, remedy, is_about_cards=is_short))
+        return Delay("cards", self._wait_or(0), HoldUp(reason, remedy, is_about_cards=lacks_resources))
 
 
-def _on_node(pod: Object, events: Sequence[Object]) -> Delay:
+def _permanent(hold_up: HoldUp) -> Delay:
+    """A delay that no wait can end, not even with --wait."""
+    return Delay("refused", 0, hold_up)
+
+
+def _is_quota_in_use(message: str) -> bool:
+    """The message ends like "requested: cards=1, used: cards=8, limited: cards=8"."""
+    used = message.partition("used:")[2].partition("limited:")[0]
+    return re.search(r"=0*[1-9]", used) is not None
+
+
+def _delay_on_node(pod: Object, events: Sequence[Object]) -> Delay:
     if not pod["status"].get("startTime"):
-        return Delay("kubelet", _FOR_KUBELET, HoldUp("the node's kubelet has not taken up the pod", _NODE_REMEDY))
-    for status in (*pod["status"].get("initContainerStatuses", []), main_status(pod)):
+        return Delay("kubelet", _KUBELET_SECONDS, HoldUp("the node's kubelet has not taken up the pod", _NODE_REMEDY))
+    for status in (*pod["status"].get("initContainerStatuses", []), main_container_status(pod)):
         waiting = status.get("state", {}).get("waiting", {})
         reason = f"{waiting.get('reason')}: {waiting.get('message')}"
         if waiting.get("reason") in _PULL_FAILURES:
             remedy = "The node has to reach the registry. Give its imagePullSecrets with --pod-template FILE."
-            return Delay("refused", 0, HoldUp(reason, remedy))
+            return _permanent(HoldUp(reason, remedy))
         if waiting.get("reason") == "CreateContainerConfigError":
-            return Delay("refused", 0, HoldUp(reason, _TEMPLATE_REMEDY))
-    # Volumes come before the sandbox, and both before the pull.
-    if not (_last(events, "Pulling") or _last(events, "Pulled")):
-        for name, patience in _FOR_EVENT.items():
-            if event := _last(events, name):
-                is_runtime = "runtime" in event["message"]
-                return Delay(name, patience, HoldUp(event["message"], _NODE_REMEDY, is_about_cards=is_runtime))
-    return Delay("pull", _FOR_PULL, HoldUp("the node is still pulling the image, or starting the pod", _NODE_REMEDY))
+            return _permanent(HoldUp(reason, _TEMPLATE_REMEDY))
+    # The kubelet mounts volumes and creates the sandbox before it pulls. Once it pulls, their failures are over.
+    has_begun_pulling = _last_event(events, "Pulling") or _last_event(events, "Pulled")
+    if not has_begun_pulling:
+        for event_reason, timeout in _SECONDS_AFTER_EVENT.items():
+            if event := _last_event(events, event_reason):
+                hold_up = HoldUp(event["message"], _NODE_REMEDY, is_about_cards="runtime" in event["message"])
+                return Delay(event_reason, timeout, hold_up)
+    hold_up = HoldUp("the node is still pulling the image, or starting the pod", _NODE_REMEDY)
+    return Delay("pull", _PULL_SECONDS, hold_up)
 
 
-def taken_away(pod: Object) -> HoldUp | None:
-    """The cluster has ended the pod: it was evicted or preempted, or the kubelet turned it down."""
-    status, disruption = pod["status"], condition(pod, "DisruptionTarget")
-    if status.get("phase") == "Failed" and status.get("reason"):
+def ended_by_cluster(pod: Object) -> HoldUp | None:
+    """A hold-up if the pod was evicted, preempted or deleted, or if the kubelet rejected it."""
+    status = pod["status"]
+    has_failed = status.get("phase") == "Failed"
+    if has_failed and status.get("reason"):
         is_about_cards = status["reason"].startswith(("OutOf", "UnexpectedAdmission"))
-        return HoldUp(f"{status['reason']}: {status.get('message')}", _NODE_REMEDY, is_about_cards)
+        return HoldUp(f"{status['reason']}: {status.get('message')}", _NODE_REMEDY, is_about_cards=is_about_cards)
+    disruption = condition(pod, "DisruptionTarget")
     if disruption.get("status") == "True":
         return HoldUp(f"{disruption.get('reason')}: {disruption.get('message')}", "Try again.")
     if pod["metadata"].get("deletionTimestamp"):
         return HoldUp("the pod was deleted", "Try again.")
-    if status.get("phase") == "Failed" and "terminated" not in main_status(pod).get("state", {}):
+    if has_failed and "terminated" not in main_container_status(pod).get("state", {}):
         return HoldUp("the pod failed before its container started", "Check the pod template's init containers.")
     return None
 
 
-def main_status(pod: Object) -> Object:
-    statuses = pod["status"].get("containerStatuses", [])
-    return next((status for status in statuses if status["name"] == CONTAINER), {})
-
-
-def condition(item: Object, kind: str) -> Object:
-    conditions = item.get("status", {}).get("conditions", [])
-    return next((one for one in conditions if one["type"] == kind), {})
-
-
-def _last(events: Sequence[Object], reason: str) -> Object | None:
-    return next((event for event in reversed(events) if event.get("reason") == reason), None)
+def _last_event(events: Sequence[Object], reason: str) -> Object | None:
+    for event in reversed(events):
+        if event.get("reason") == reason:
+            return event
+    return None

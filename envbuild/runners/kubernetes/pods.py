@@ -1,4 +1,4 @@
-"""The pod that runs an image with its cards. It needs no cluster, so `show --format kubernetes` uses it too."""
+"""Writes the pod that runs an image with its cards. `show --format kubernetes` uses this too, with no cluster."""
 
 import copy
 import re
@@ -7,19 +7,20 @@ from dataclasses import dataclass, field
 
 from envbuild.errors import BadInput
 from envbuild.model.proving import RunOptions
-from envbuild.runners.kubernetes.template import Object, read_template
+from envbuild.runners.kubernetes.objects import Object
+from envbuild.runners.kubernetes.template import read_template
 from envbuild.runners.options import DeviceRequest, Site
 from envbuild.runners.runner import Access, DeviceAccess
 
 CONTAINER = "main"
-# As the value of --runtime: the pod names no RuntimeClass.
+# With this value of --runtime, the pod names no RuntimeClass.
 NO_RUNTIME = "none"
 _SHARED_MEMORY = "/dev/shm"
 
 
 @dataclass(frozen=True)
 class Pods:
-    """Makes pods for one site."""
+    """Writes pods from the flags and the pod template of one site."""
 
     site: Site
     template: Object = field(repr=False)
@@ -33,14 +34,21 @@ class Pods:
         return {**self.template["spec"].get("nodeSelector", {}), **self.site.selector}
 
     def device_access(self, options: RunOptions, device_request: DeviceRequest) -> DeviceAccess:
-        """The variable that selects cards is left to the device plugin: `all` would reach other people's cards."""
+        """Ask the scheduler for cards.
+
+        The device plugin sets the variable that selects cards. If envbuild set it to `all`, the pod could use the
+        cards of other pods.
+        """
         stack = options.runners.kubernetes
         runtime = device_request.runtime or self.template["spec"].get("runtimeClassName") or stack.runtime_class
         resource = self.site.resource or stack.resource
         if options.reader and not resource:
             hint = "Give --resource NAME, or set `run.runners.kubernetes.resource` in the stack and render again."
             raise BadInput("no-resource", "The stack does not say what Kubernetes calls its cards.", hint)
-        cards, notice = self.site.card_count(device_request) if resource else (0, None)
+        cards = 0
+        notice = None
+        if resource:
+            cards, notice = self.site.card_count(device_request)
         access = Access(
             runtime=None if runtime == NO_RUNTIME else runtime,
             env=dict(options.env),
@@ -51,25 +59,23 @@ class Pods:
         return DeviceAccess(access, notice=notice)
 
     def pod(self, image: str, platform: str, access: Access) -> Object:
-        """`metadata` and `spec`: the site's template, with what envbuild needs laid over it."""
+        """A pod's `metadata` and `spec`: the site's template, with envbuild's own settings added."""
         pod = copy.deepcopy(self.template)
         spec = pod["spec"]
         spec["containers"] = spec.get("containers") or [{}]
         container = main_container(pod)
         container |= {"name": CONTAINER, "image": image}
-        spec["nodeSelector"] = {"kubernetes.io/arch": platform.split("/")[1]}
+        architecture = platform.split("/")[1]
+        spec["nodeSelector"] = {"kubernetes.io/arch": architecture}
         for label, value in self.selector.items():
-            _select(pod, label, value)
+            _select_nodes(pod, label, value)
         spec.pop("runtimeClassName", None)
         if access.runtime:
             spec["runtimeClassName"] = access.runtime
         if access.network == "host":
             spec["hostNetwork"] = True
         if access.resource:
-            resources = container.setdefault("resources", {})
-            resources.setdefault("limits", {})[access.resource] = access.cards
-            # The cluster takes the limit for the request, and refuses any other.
-            resources.get("requests", {}).pop(access.resource, None)
+            _request_cards(pod, access.resource, access.cards)
         for name, value in access.env.items():
             set_variable(pod, name, value)
         for mount in access.mounts:
@@ -85,18 +91,36 @@ def main_container(pod: Object) -> Object:
     return container
 
 
+def main_container_status(pod: Object) -> Object:
+    """The status is empty until the kubelet has reported it."""
+    statuses: list[Object] = pod["status"].get("containerStatuses", [])
+    for status in statuses:
+        if status["name"] == CONTAINER:
+            return status
+    return {}
+
+
+def _request_cards(pod: Object, resource: str, count: int) -> None:
+    resources = main_container(pod).setdefault("resources", {})
+    resources.setdefault("limits", {})[resource] = count
+    # For cards, the cluster uses the limit as the request, and rejects a request that differs from it.
+    resources.get("requests", {}).pop(resource, None)
+
+
 def set_command(pod: Object, words: Sequence[str], *, through_entrypoint: bool) -> None:
     container = main_container(pod)
     container.pop("command", None)
     container.pop("args", None)
     if words:
-        container["args" if through_entrypoint else "command"] = list(map(_literal, words))
+        # In Kubernetes, `command` replaces the image's ENTRYPOINT, and `args` replaces its CMD.
+        key = "args" if through_entrypoint else "command"
+        container[key] = [_escape_dollars(word) for word in words]
 
 
 def set_variable(pod: Object, name: str, value: str) -> None:
     container = main_container(pod)
     others = [variable for variable in container.get("env", []) if variable.get("name") != name]
-    container["env"] = [*others, {"name": name, "value": _literal(value)}]
+    container["env"] = [*others, {"name": name, "value": _escape_dollars(value)}]
 
 
 def add_volume(pod: Object, source: Object, path: str, *, is_read_only: bool = False) -> None:
@@ -109,30 +133,30 @@ def add_volume(pod: Object, source: Object, path: str, *, is_read_only: bool = F
     main_container(pod).setdefault("volumeMounts", []).append(mount)
 
 
-def _select(pod: Object, label: str, value: str) -> None:
-    """No label's value holds a comma, so `a,b` means either."""
+def _select_nodes(pod: Object, label: str, value: str) -> None:
+    """A label's value cannot hold a comma, so `a,b` is free to mean "a or b"."""
     if "," in value:
-        values = [one.strip() for one in value.split(",")]
+        values = [part.strip() for part in value.split(",")]
         _require_of_node(pod, "matchExpressions", {"key": label, "operator": "In", "values": values})
     else:
         pod["spec"]["nodeSelector"][label] = value
 
 
 def pin_to_node(pod: Object, node: str) -> None:
-    """By affinity and not by `nodeName`, which would skip the scheduler and its count of free cards."""
+    """This uses node affinity, because `nodeName` would skip the scheduler and its count of free cards."""
     _require_of_node(pod, "matchFields", {"key": "metadata.name", "operator": "In", "values": [node]})
 
 
 def _require_of_node(pod: Object, kind: str, requirement: Object) -> None:
     affinity = pod["spec"].setdefault("affinity", {}).setdefault("nodeAffinity", {})
     required = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
-    # A node has to match any one term, so each of the site's terms gets it.
+    # A node needs to match only one of the terms, so the requirement is added to every term.
     for term in required.setdefault("nodeSelectorTerms", [{}]):
         term.setdefault(kind, []).append(copy.deepcopy(requirement))
 
 
 def keep_apart(pod: Object, labels: dict[str, str]) -> None:
-    """From the other pods with these labels: one to a node."""
+    """Keep the pod off every node that already has a pod with these labels."""
     affinity = pod["spec"].setdefault("affinity", {}).setdefault("podAntiAffinity", {})
     term = {"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"}
     affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", []).append(term)
@@ -143,23 +167,25 @@ def _has_mount(pod: Object, path: str) -> bool:
 
 
 def _add_mount(pod: Object, mount: str) -> None:
-    """As in Docker, a source that is a name and not a path is a volume: here, a PersistentVolumeClaim."""
-    found = re.fullmatch(r"(/[^:]*|[a-z0-9][a-z0-9.-]*):(/[^:]*)(?::(ro|rw))?", mount)
-    if not found:
-        hint = "Write /NODE/PATH:/PATH or CLAIM:/PATH, with :ro after it if you like."
+    """In Docker, a source that is not a path names a volume. Here it names a PersistentVolumeClaim."""
+    match = re.fullmatch(r"(/[^:]*|[a-z0-9][a-z0-9.-]*):(/[^:]*)(?::(ro|rw))?", mount)
+    if not match:
+        hint = "Write /NODE/PATH:/PATH or CLAIM:/PATH, and add :ro for a read-only mount."
         raise BadInput("bad-mount", f"A pod cannot mount '{mount}'.", hint)
-    source, target, mode = found.groups()
-    is_path = source.startswith("/")
-    volume = {"hostPath": {"path": source}} if is_path else {"persistentVolumeClaim": {"claimName": source}}
+    source, target, mode = match.groups()
+    if source.startswith("/"):
+        volume = {"hostPath": {"path": source}}
+    else:
+        volume = {"persistentVolumeClaim": {"claimName": source}}
     add_volume(pod, volume, target, is_read_only=mode == "ro")
 
 
-def _literal(text: str) -> str:
-    """Kubernetes would put a variable's value in the place of $(NAME), and $ in the place of $$."""
+def _escape_dollars(text: str) -> str:
+    """Kubernetes would replace $(NAME) with a variable's value, and $$ with $."""
     return text.replace("$", "$$")
 
 
 def _quantity(size: str) -> str:
-    """Docker's 16g is Kubernetes's 16Gi."""
+    """Convert a size from Docker's form, such as 16g, to that of Kubernetes, 16Gi."""
     number, unit = re.findall(r"([\d.]*)([kmgt]?)", size.lower())[0]
     return f"{number}{unit.upper()}i" if unit else number

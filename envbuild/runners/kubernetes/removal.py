@@ -11,23 +11,28 @@ from envbuild.runners.kubernetes.jobs import BATCH_LABEL, NUMBER_LABEL
 
 
 def remove_jobs(connection: Connection, batch: str, numbers: Sequence[int] = ()) -> None:
-    """With no numbers, all of them."""
-    api, namespace, selector = connection.api, connection.namespace, f"{BATCH_LABEL}={batch}"
+    """Remove the Jobs with these numbers, or all Jobs of the batch if there are no numbers."""
+    selector = f"{BATCH_LABEL}={batch}"
     if numbers:
         selector += f",{NUMBER_LABEL} in ({','.join(map(str, numbers))})"
-    api.delete(path_of("jobs", namespace), labelSelector=selector, propagationPolicy="Background")
-    # A pod waits for its kubelet to confirm that it has stopped. One that never started has no need to.
-    pending = "status.phase=Pending"
-    api.delete(path_of("pods", namespace), labelSelector=selector, fieldSelector=pending, gracePeriodSeconds=0)
+    jobs_path = path_of("jobs", connection.namespace)
+    pods_path = path_of("pods", connection.namespace)
+    connection.api.delete(jobs_path, labelSelector=selector, propagationPolicy="Background")
+    # A deleted pod stays until its kubelet confirms that it has stopped. A pod that never started can go at once.
+    connection.api.delete(pods_path, labelSelector=selector, fieldSelector="status.phase=Pending", gracePeriodSeconds=0)
 
 
-def remove_jobs_after_exit(connection: Connection, batch: str) -> None:
-    """A cluster deletes Jobs one by one, and stops when the caller hangs up, as envbuild does soon after Ctrl-C."""
-    nowhere = subprocess.DEVNULL
-    # Without the user's folder on the path, whose files would come before the installed modules.
+def remove_jobs_in_background(connection: Connection, batch: str) -> None:
+    """Remove a batch from a separate process, which runs `main`.
+
+    A cluster deletes Jobs one by one, and stops when the caller disconnects. envbuild itself exits soon after Ctrl-C.
+    """
+    # `python -c` puts the current folder first on the path, where a user's file could hide an installed module.
     program = f"import sys; del sys.path[0]; from {__name__} import main; main()"
     command = [sys.executable, "-c", program, connection.address, batch]
-    subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, start_new_session=True)
+    subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
+    )
 
 
 def main() -> None:

@@ -1,36 +1,33 @@
-"""Points a channel's workloads at one image, and tells when their pods have followed."""
+"""Sets the image of the workloads that follow a channel, and waits until their pods run it."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from envbuild import tasks
 from envbuild.errors import Unavailable
 from envbuild.model.names import ImageName
-from envbuild.runners.kubernetes.api import may_pass
-from envbuild.runners.kubernetes.delays import condition
-from envbuild.runners.kubernetes.template import Object
-from envbuild.runners.kubernetes.workloads import (
-    ROLLED_KINDS,
-    Workload,
-    Workloads,
-    channels_by_key,
-    containers_in,
-    statuses_of,
-)
+from envbuild.runners.kubernetes.api import is_transient
+from envbuild.runners.kubernetes.objects import Object, all_container_statuses, all_containers, condition
+from envbuild.runners.kubernetes.workloads import ROLLED_KINDS, Workload, Workloads, channels_by_key
 from envbuild.runners.running import follows, is_in_repository
 
-# `held`: its owner has told Kubernetes not to replace its pods.
+# A workload is `held` if its owner has told Kubernetes not to replace its pods, for example by pausing it.
 State = Literal["planned", "unchanged", "done", "waiting", "held", "failed"]
-_QUICKEST_POLL, _SLOWEST_POLL = 1, 10
+_MIN_POLL_SECONDS = 1
+_MAX_POLL_SECONDS = 10
+_PROBLEMS_IN_DETAIL = 3
 
 
 @dataclass(frozen=True)
 class Edit:
+    """A change of the image of one container."""
+
     container: str
     old: str
     new: str
+    # The JSON pointer to the container's `image`.
     pointer: str
 
 
@@ -55,9 +52,9 @@ class Target:
 @dataclass(frozen=True)
 class Plan:
     targets: list[Target]
-    # They are running, and will stay on another image.
+    # Running Jobs of the channel that have another image. A rollout does not change them.
     jobs: list[Workload]
-    # They use the channel's repository, and their annotation names no channel of it.
+    # Workloads that use the channel's repository, but whose annotation names no channel of that repository.
     mislabelled: list[Workload]
 
 
@@ -65,110 +62,141 @@ class Plan:
 class Rollout:
     workloads: Workloads
     channel: ImageName
-    # By digest.
+    # The image to roll out, with its digest.
     image: ImageName
 
     def plan(self) -> Plan:
-        found = self.workloads.of_kinds(*ROLLED_KINDS, "Job")
-        channels = channels_by_key(found)
-        targets = [self._target(one) for one in found if one.kind != "Job" and one.channel == str(self.channel)]
-        jobs = [one for one in found if one.kind == "Job" and not _has_ended(one.data)]
-        behind = [job for job in jobs if self._stays_behind(job, channels[job.key])]
-        return Plan(targets, behind, list(filter(self._is_mislabelled, found)))
+        workloads = self.workloads.of_kinds(*ROLLED_KINDS, "Job")
+        channels = channels_by_key(workloads)
+        plan = Plan(targets=[], jobs=[], mislabelled=[])
+        for workload in workloads:
+            if workload.kind == "Job":
+                if self._is_running_old_image(workload, channels[workload.key]):
+                    plan.jobs.append(workload)
+            elif workload.channel == str(self.channel):
+                plan.targets.append(self._plan_target(workload))
+            if self._is_mislabelled(workload):
+                plan.mislabelled.append(workload)
+        return plan
+
+    def _plan_target(self, workload: Workload) -> Target:
+        if not self._uses_repository(workload):
+            return Target(workload, state="failed", detail=f"none of its containers uses {self.channel.repository}")
+        edits = []
+        for pointer, container in workload.containers():
+            image = container["image"]
+            if self._is_stale(image):
+                edits.append(Edit(container["name"], old=image, new=str(self.image), pointer=f"{pointer}/image"))
+        return Target(workload, edits, state="planned" if edits else "unchanged")
+
+    def _uses_repository(self, workload: Workload) -> bool:
+        return any(is_in_repository(image, self.channel) for image in workload.images)
 
     def _is_mislabelled(self, workload: Workload) -> bool:
-        is_ours = any(is_in_repository(image, self.channel) for image in workload.images)
-        return is_ours and bool(workload.channel) and not is_in_repository(workload.channel or "", self.channel)
-
-    def _target(self, workload: Workload) -> Target:
-        if not any(is_in_repository(image, self.channel) for image in workload.images):
-            return Target(workload, state="failed", detail=f"none of its containers uses {self.channel.repository}")
-        stale = [(pointer, one) for pointer, one in workload.containers() if self._is_stale(one["image"])]
-        edits = [Edit(one["name"], one["image"], str(self.image), f"{pointer}/image") for pointer, one in stale]
-        return Target(workload, edits, "planned" if edits else "unchanged")
+        if not workload.channel or not self._uses_repository(workload):
+            return False
+        return not is_in_repository(workload.channel, self.channel)
 
     def _is_stale(self, image: str) -> bool:
+        """True for an image of the channel's repository that is not the one to roll out."""
         return is_in_repository(image, self.channel) and ImageName.parse(image).digest != self.image.digest
 
-    def _stays_behind(self, job: Workload, annotation: str | None) -> bool:
+    def _has_stale_image(self, pod: Object) -> bool:
+        return any(self._is_stale(container["image"]) for container in all_containers(pod))
+
+    def _is_running_old_image(self, job: Workload, annotation: str | None) -> bool:
+        if _has_ended(job.data):
+            return False
         return any(self._is_stale(image) and follows(self.channel, image, annotation) for image in job.images)
 
     def apply(self, target: Target) -> None:
         operations: list[Object] = []
         for edit in target.edits:
-            # The whole patch fails if someone has changed or moved that container since it was read.
+            # The `test` makes the whole patch fail if someone has changed or moved that container since it was read.
             operations.append({"op": "test", "path": edit.pointer, "value": edit.old})
             operations.append({"op": "replace", "path": edit.pointer, "value": edit.new})
         try:
             self.workloads.api.patch(target.workload.path, operations)
         except Unavailable as error:
-            target.state, target.detail = "failed", error.message
+            target.state = "failed"
+            target.detail = error.message
 
     def wait(self, targets: Sequence[Target], seconds: float) -> None:
-        """Also for those that needed no change: an earlier rollout may not have finished."""
+        """Wait for all targets, even those that needed no change, because an earlier rollout may be unfinished."""
         began = time.monotonic()
         waiting = [target for target in targets if target.state != "failed"]
         while True:
             for target in waiting:
-                self._look_at(target)
+                self._update_state(target)
             waiting = [target for target in waiting if target.state == "waiting"]
             waited = time.monotonic() - began
             if not waiting or waited >= seconds:
                 return
-            tasks.pause(min(_QUICKEST_POLL + waited / 30, _SLOWEST_POLL))
+            tasks.pause(min(_MIN_POLL_SECONDS + waited / 30, _MAX_POLL_SECONDS))
 
-    def _look_at(self, target: Target) -> None:
-        state: State
+    def _update_state(self, target: Target) -> None:
         try:
-            state, target.detail = self._state(target)
+            target.state, target.detail = self._read_state(target)
         except Unavailable as error:
-            state, target.detail = "waiting" if may_pass(error) else "failed", error.message
-        target.state = "unchanged" if state == "done" and not target.edits else state
+            target.state = "waiting" if is_transient(error) else "failed"
+            target.detail = error.message
+        if target.state == "done" and not target.edits:
+            target.state = "unchanged"
 
-    def _state(self, target: Target) -> tuple[State, str]:
+    def _read_state(self, target: Target) -> tuple[State, str]:
+        """A target's state, and the detail that explains it."""
         workload = self.workloads.read_again(target.workload)
         if not workload:
             return "failed", "it was deleted"
-        if any(map(self._is_stale, workload.images)):
+        if any(self._is_stale(image) for image in workload.images):
             return "failed", "something else has changed its image since; does it deploy from git?"
         if workload.kind == "CronJob":
             return "done", "for the Jobs that it starts from now on"
-        data, status = workload.data, workload.data.get("status", {})
-        if status.get("observedGeneration", 0) < data["metadata"]["generation"]:
+        observed_generation = workload.data.get("status", {}).get("observedGeneration", 0)
+        if observed_generation < workload.data["metadata"]["generation"]:
             return "waiting", "the cluster has not acted on the change yet"
+        return self._read_state_of_pods(target, workload)
 
+    def _read_state_of_pods(self, target: Target, workload: Workload) -> tuple[State, str]:
         pods = self.workloads.pods_of(workload)
-        old = [pod for pod in pods if any(self._is_stale(one["image"]) for one in containers_in(pod))]
-        wanted, available = _counts(workload)
-        # The workload's own count may still be that of its old pods.
-        if not old and min(sum(map(_is_ready, pods)), available) >= wanted:
-            return "done", f"{wanted} of {wanted} pods are new and ready"
+        old_pods = [pod for pod in pods if self._has_stale_image(pod)]
+        ready_pods = [pod for pod in pods if _is_ready(pod)]
+        desired, available = _desired_and_available(workload)
+        # The workload's `available` may still count old pods, so the pods themselves are counted too.
+        if not old_pods and len(ready_pods) >= desired and available >= desired:
+            return "done", f"{desired} of {desired} pods are new and ready"
 
-        counted = f"{len(pods) - len(old)} of {wanted} pods are new, {len(old)} old"
-        refusal = condition(data, "ReplicaFailure").get("message")
-        detail = "; ".join([counted, *filter(None, [refusal]), *_troubles(pods)][:4])
-        if old and (why := _why_held(workload)):
-            return "held", f"{why}; {detail}"
-        if _is_overdue(target, workload):
+        summary = f"{len(pods) - len(old_pods)} of {desired} pods are new, {len(old_pods)} old"
+        problems = _pod_problems(pods)
+        if replica_failure := condition(workload.data, "ReplicaFailure").get("message"):
+            problems.insert(0, replica_failure)
+        detail = "; ".join([summary, *problems[:_PROBLEMS_IN_DETAIL]])
+
+        why_held = _why_held(workload)
+        if old_pods and why_held:
+            return "held", f"{why_held}; {detail}"
+        if _is_past_deadline(target, workload):
             return "failed", f"it is past its progress deadline; {detail}"
-        if workload.kind == "StatefulSet" and any(_troubles(old)):
+        if workload.kind == "StatefulSet" and _pod_problems(old_pods):
             detail += "; a StatefulSet does not replace a pod that is not ready, so delete that pod"
         return "waiting", detail
 
 
-def _is_overdue(target: Target, now: Workload) -> bool:
-    progressing = condition(now.data, "Progressing")
-    # For a moment it may still be that of the bad release, which a rollback is just replacing.
-    is_left_over = bool(target.edits) and progressing == condition(target.workload.data, "Progressing")
-    return progressing.get("reason") == "ProgressDeadlineExceeded" and not is_left_over
+def _is_past_deadline(target: Target, current: Workload) -> bool:
+    progressing = condition(current.data, "Progressing")
+    if progressing.get("reason") != "ProgressDeadlineExceeded":
+        return False
+    # Just after the change, the condition may still be that of the bad release which a rollback is replacing.
+    is_from_before_change = bool(target.edits) and progressing == condition(target.workload.data, "Progressing")
+    return not is_from_before_change
 
 
 def _is_ready(pod: Object) -> bool:
     return condition(pod, "Ready").get("status") == "True" and not pod["metadata"].get("deletionTimestamp")
 
 
-def _counts(workload: Workload) -> tuple[int, int]:
-    """How many pods it wants, and how many are ready."""
+def _desired_and_available(workload: Workload) -> tuple[int, int]:
+    """How many pods the workload should have, and how many it reports as available."""
     status = workload.data.get("status", {})
     if workload.kind == "DaemonSet":
         return status.get("desiredNumberScheduled", 0), status.get("numberAvailable", 0)
@@ -187,17 +215,20 @@ def _why_held(workload: Workload) -> str | None:
     return None
 
 
-def _troubles(pods: Sequence[Object]) -> Iterator[str]:
+def _pod_problems(pods: Sequence[Object]) -> list[str]:
+    problems = []
     for pod in pods:
-        name, scheduled = pod["metadata"]["name"], condition(pod, "PodScheduled")
+        name = pod["metadata"]["name"]
+        scheduled = condition(pod, "PodScheduled")
         if scheduled.get("status") == "False":
-            yield f"{name}: {scheduled.get('message')}"
-        for status in statuses_of(pod):
+            problems.append(f"{name}: {scheduled.get('message')}")
+        for status in all_container_statuses(pod):
             waiting = status["state"].get("waiting", {})
             if waiting.get("message"):
-                yield f"{name}: {waiting.get('reason')}: {waiting['message']}"
+                problems.append(f"{name}: {waiting.get('reason')}: {waiting['message']}")
             elif "running" in status["state"] and not status["ready"]:
-                yield f"{name}: {status['name']} runs, and is not ready"
+                problems.append(f"{name}: {status['name']} runs, and is not ready")
+    return problems
 
 
 def _has_ended(job: Object) -> bool:

@@ -1,4 +1,4 @@
-"""Kubernetes as a runner: each job is a Job, which never outlives the command."""
+"""Kubernetes as a runner. Each job becomes a Kubernetes Job, which is removed when the job ends."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -15,10 +15,10 @@ from envbuild.runners.kubernetes.address import Connection, connect
 from envbuild.runners.kubernetes.api import ClusterRefusal, path_of
 from envbuild.runners.kubernetes.batch import Batch
 from envbuild.runners.kubernetes.container import PodContainer
-from envbuild.runners.kubernetes.delays import Delays
+from envbuild.runners.kubernetes.delays import WaitPolicy
 from envbuild.runners.kubernetes.launch import JobLaunch, job_for
+from envbuild.runners.kubernetes.objects import Object
 from envbuild.runners.kubernetes.removal import remove_jobs
-from envbuild.runners.kubernetes.template import Object
 from envbuild.runners.kubernetes.together import run_together
 from envbuild.runners.kubernetes.workloads import Workloads
 from envbuild.runners.launch import RunRequest
@@ -38,10 +38,12 @@ class KubernetesRunner:
     plain_runtime = None
 
     def __init__(self, connection: Connection, site_pods: pods.Pods, progress: Progress) -> None:
-        self._connection, self._pods, self._progress = connection, site_pods, progress
+        self._connection = connection
+        self._pods = site_pods
+        self._progress = progress
         self.name = self.endpoint = connection.address
         self.workloads = Workloads(connection, progress)
-        # By the jobs' name for an image.
+        # The platform of each image, by the name that `obtain` returned.
         self._platforms: dict[str, str] = {}
         self._once = Once()
 
@@ -51,7 +53,7 @@ class KubernetesRunner:
         return name
 
     def discard(self, name: str, image_id: str) -> bool:
-        """Each node's kubelet removes the images that no pod uses."""
+        """There is nothing to do, because each node's kubelet removes the images that no pod uses."""
         return True
 
     def device_access(self, image: str, options: RunOptions, device_request: DeviceRequest) -> DeviceAccess:
@@ -59,35 +61,44 @@ class KubernetesRunner:
 
     def nodes(self, access: Access) -> list[str]:
         nodes = self._matching_nodes()
-        wanted = f"the labels {self._label_selector}"
+        requirement = f"the labels {self._label_selector}"
         if access.resource and not self._pods.site.selector:
-            # A node that has lost all of its cards still names the resource, and is the one to look at.
+            # A node that has lost all its cards still lists the resource, with a count of 0. It must be tested too.
             nodes = [node for node in nodes if access.resource in node["status"].get("capacity", {})]
-            wanted = f"the resource {access.resource}"
+            requirement = f"the resource {access.resource}"
         if not nodes:
             hint = "Check --selector and --resource against `kubectl describe nodes`."
-            raise Unavailable("no-nodes", f"No node of {self.name} has {wanted}.", hint)
+            raise Unavailable("no-nodes", f"No node of {self.name} has {requirement}.", hint)
         return sorted(node["metadata"]["name"] for node in nodes)
 
     @property
     def _label_selector(self) -> str:
-        terms = self._pods.selector.items()
-        return ",".join(f"{label} in ({value})" if "," in value else f"{label}={value}" for label, value in terms)
+        terms = []
+        for label, value in self._pods.selector.items():
+            if "," in value:
+                terms.append(f"{label} in ({value})")
+            else:
+                terms.append(f"{label}={value}")
+        return ",".join(terms)
 
     def _matching_nodes(self) -> list[Object]:
         api = self._connection.api
         return self._once.do("nodes", lambda: api.list(path_of("nodes"), labelSelector=self._label_selector))
 
     def _could_fit(self, job: Job, node_count: int) -> bool:
+        """True if enough nodes have enough cards for the job, free or not."""
         try:
-            nodes = [node for node in self._matching_nodes() if job.node in (None, node["metadata"]["name"])]
+            nodes = self._matching_nodes()
         except ClusterRefusal:
-            # With no right to see the nodes, only waiting will tell.
+            # The user may not list nodes, so the only way to find out is to wait.
             return True
-        return sum(_cards_of(node, job.access.resource) >= job.access.cards for node in nodes) >= node_count
+        if job.node:
+            nodes = [node for node in nodes if node["metadata"]["name"] == job.node]
+        large_enough = [node for node in nodes if _allocatable_cards(node, job.access.resource) >= job.access.cards]
+        return len(large_enough) >= node_count
 
-    def _delays(self, job: Job, node_count: int = 1) -> Delays:
-        return Delays(self._pods.site.wait, partial(self._could_fit, job, node_count))
+    def _wait_policy(self, job: Job, node_count: int = 1) -> WaitPolicy:
+        return WaitPolicy(self._pods.site.wait, partial(self._could_fit, job, node_count))
 
     def _pod(self, job: Job) -> Object:
         return self._pods.pod(job.image, self._platforms[job.image], job.access)
@@ -103,29 +114,40 @@ class KubernetesRunner:
     @contextmanager
     def _created(self, job: Job, pod: Object) -> Iterator[PodContainer]:
         with Batch(self._connection, self._progress).removed_afterwards() as batch:
-            yield PodContainer(self._connection, batch, batch.add(job, pod, self._delays(job)))
+            member = batch.add(job, pod, self._wait_policy(job))
+            yield PodContainer(self._connection, batch, member)
 
     def run_all(self, jobs: Sequence[Job]) -> list[Outcome]:
         if len(jobs) < 2:
-            # One job alone can have its output followed.
+            # Only a job that runs alone passes its output to `on_output` while it runs.
             return [run_job(self, job) for job in jobs]
         with Batch(self._connection, self._progress).removed_afterwards() as batch:
             for job in jobs:
-                batch.add(job, self._check_pod(job), self._delays(job))
+                batch.add(job, self._check_pod(job), self._wait_policy(job))
             return batch.outcomes()
 
     def run_together(self, job: Job, count: int) -> list[Outcome]:
+        check_pods = [self._check_pod(job) for _ in range(count)]
         with Batch(self._connection, self._progress).removed_afterwards() as batch:
-            return run_together(batch, job, [self._check_pod(job) for _ in range(count)], self._delays(job, count))
+            return run_together(batch, job, check_pods, self._wait_policy(job, count))
 
     def launch(self, image: str, access: Access, request: RunRequest) -> JobLaunch:
         if request.network == "none":
-            self._progress.warn("A pod always has the cluster's network. Only a NetworkPolicy takes it away.")
+            self._progress.warn("A pod always has the cluster's network. Only a NetworkPolicy can block it.")
         job = job_for(image, access, request)
-        by_hand = jobs.job_object(unique()[:10], 0, job, self._pod(job), self._delays(job).longest)
-        # It would be taken for an orphan once this command has ended.
-        del by_hand["metadata"]["annotations"]
-        return JobLaunch(self._connection, by_hand, job, partial(self._created, pod=self._pod(job)))
+        return JobLaunch(
+            self._connection,
+            printed_job=self._job_for_kubectl(job),
+            job=job,
+            create=partial(self._created, pod=self._pod(job)),
+        )
+
+    def _job_for_kubectl(self, job: Job) -> Object:
+        longest_wait = self._wait_policy(job).longest_wait
+        job_object = jobs.job_object(unique()[:10], 0, job, self._pod(job), longest_wait=longest_wait)
+        # The annotation names this process as the owner. The Job would be removed as an orphan once the process ends.
+        del job_object["metadata"]["annotations"]
+        return job_object
 
     @property
     def listed_address(self) -> str:
@@ -138,15 +160,22 @@ class KubernetesRunner:
         self._connection.api.close()
 
     def remove_orphans(self) -> None:
-        connection = self._connection
-        # Missing rights are reported by the job that follows.
+        # If the user lacks permissions, the next job reports that.
         with suppress(ClusterRefusal):
-            ours = connection.api.list(path_of("jobs", connection.namespace), labelSelector=jobs.BATCH_LABEL)
-            orphans = [job for job in ours if (owner := jobs.owner_of(job)) and is_orphan(owner)]
-            for batch in {job["metadata"]["labels"][jobs.BATCH_LABEL] for job in orphans}:
-                remove_jobs(connection, batch)
+            for batch_id in self._orphaned_batches():
+                remove_jobs(self._connection, batch_id)
+
+    def _orphaned_batches(self) -> set[str]:
+        path = path_of("jobs", self._connection.namespace)
+        batch_ids = set()
+        for job in self._connection.api.list(path, labelSelector=jobs.BATCH_LABEL):
+            owner = jobs.owning_process(job)
+            if owner and is_orphan(owner):
+                batch_ids.add(job["metadata"]["labels"][jobs.BATCH_LABEL])
+        return batch_ids
 
 
-def _cards_of(node: Object, resource: str | None) -> int:
-    """Kubernetes writes a thousand as 1k."""
-    return int(node["status"].get("allocatable", {}).get(resource, "0").replace("k", "000").replace("M", "000000"))
+def _allocatable_cards(node: Object, resource: str | None) -> int:
+    quantity = node["status"].get("allocatable", {}).get(resource, "0")
+    # Kubernetes writes 1000 as 1k.
+    return int(quantity.replace("k", "000").replace("M", "000000"))
