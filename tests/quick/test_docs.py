@@ -43,6 +43,21 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 
+def anchors(page):
+    """As GitHub makes them from headings, and those that are written as HTML."""
+    text = page.read_text(encoding="utf-8")
+    headings = re.findall(r"^#+ (.+)", text, re.MULTILINE)
+    from_headings = [re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings]
+    return from_headings + re.findall(r'<a id="([^"]+)"', text)
+
+
+def test_links_to_sections_lead_to_a_heading():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\(([^)#]*)#([^)]+)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / file if file else page
+            assert anchor in anchors(target), f"{page.name}: {file}#{anchor}"
+
+
 @pytest.mark.parametrize(
     ("page", "names"), [("matrix", Matrix.model_fields), ("stacks", Stack.model_fields), ("commands", COMMANDS)]
 )
