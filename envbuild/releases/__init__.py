@@ -1,1 +1,1 @@
-"""Channels, their records in a registry, and the copies that a rollback needs."""
+"""Channels and their releases, the records and signatures in a registry, and the images that a rollback needs."""

@@ -1,4 +1,4 @@
-"""Finds a channel by its name."""
+"""Opens a channel by its name, and lists the channels of a home or of a repository."""
 
 from envbuild.model.names import ImageName, channel_name
 from envbuild.places.repository import Repository
@@ -11,23 +11,26 @@ from envbuild.session import Session
 
 
 def open_channel(session: Session, text: str) -> Channel:
+    """The channel of that name, which need not have a release yet. A command opens each channel only once."""
     name = channel_name(text)
-    return session.once.do(("channel", name), lambda: _opened(session, name))
+    return session.once.do(("channel", name), lambda: _new_channel(session, name))
 
 
-def _opened(session: Session, name: ImageName) -> Channel:
+def _new_channel(session: Session, name: ImageName) -> Channel:
     if name.registry:
         return RegistryChannel(session, name)
     channel = EngineChannel(session, name)
-    channel.settle()
+    channel.recover()
     return channel
 
 
 def on_engines(session: Session) -> list[Channel]:
     """The channels whose history is in this home."""
     ledger = session.ledger
-    names = sorted({*ledger.channels(), *(intent.channel for intent in ledger.intents())})
-    return [open_channel(session, name) for name in names if not ImageName.parse(name).registry]
+    names = set(ledger.channels())
+    # A channel whose first release was interrupted has only an intent.
+    names.update(intent.channel for intent in ledger.intents())
+    return [open_channel(session, name) for name in sorted(names) if not ImageName.parse(name).registry]
 
 
 def in_repository(session: Session, repository: Repository) -> list[Channel]:
@@ -36,5 +39,5 @@ def in_repository(session: Session, repository: Repository) -> list[Channel]:
 
 
 def in_registries(session: Session) -> list[str]:
-    """The channels that this home has released to. Only their registries know what is live."""
+    """The names of the registry channels that this home has released to. Only the registry knows what is live."""
     return [name for name in session.ledger.channels() if ImageName.parse(name).registry]

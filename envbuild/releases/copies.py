@@ -1,14 +1,15 @@
-"""Keeps a manifest's image within reach: where it is to run, as a backup, and in a registry."""
+"""Copies a manifest's image to where it is needed: to a runner, into the home as a backup, or to a registry."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from envbuild.errors import EnvbuildError, Refused, Unavailable
 from envbuild.model.evidence import Evidence
 from envbuild.model.image import Image
 from envbuild.model.manifest import Manifest
-from envbuild.model.names import ImageName, id_in_tag
+from envbuild.model.names import RECORD_TAG_PREFIX, ImageName, id_in_tag
 from envbuild.places.place import Place, copy
 from envbuild.places.registry import RegistryPlace, Relative
 from envbuild.places.registry_errors import Blocked, Transient
@@ -17,15 +18,17 @@ from envbuild.releases.registry_records import RemoteRecords
 from envbuild.runners.runner import Runner
 from envbuild.session import Session
 
-# How many of a repository's images a push looks into, for layers that it need not send.
+# A push looks into this many of the repository's images, to find layers that it need not send.
 _MOST_RELATIVES = 6
-# The errors with which a place turns down what it was sent.
+# The error codes with which a place rejects what it was sent.
 _REJECTIONS = ("bad-load", "engine", "registry-error")
-BROKEN_COPY_REMEDY = "Export or import that image, which mends the copy; or give it up with `gc --accept-loss`."
+BROKEN_COPY_REMEDY = (
+    "Export or import that image to repair its backup. To do without the backup, run `envbuild gc --accept-loss`."
+)
 
 
 def sources(session: Session, manifest: Manifest) -> Iterator[Place]:
-    """The nearest first."""
+    """The places that may have the image, the nearest first: the home, the engine, and then the registries."""
     yield session.images
     yield session.runner.place(manifest.image)
     for name in session.ledger.origins(manifest.id):
@@ -33,7 +36,7 @@ def sources(session: Session, manifest: Manifest) -> Iterator[Place]:
 
 
 def is_on_engine(session: Session, manifest: Manifest) -> bool:
-    """Its permanent tag is mended, if the image is there without it."""
+    """Whether the engine has the image. If the image has lost its permanent tag there, the tag is added again."""
     place = session.runner.place(manifest.image)
     if place.missing(manifest.content):
         return False
@@ -42,17 +45,21 @@ def is_on_engine(session: Session, manifest: Manifest) -> bool:
 
 
 def can_restore(session: Session, manifest: Manifest) -> bool:
-    """Without changing anything. A registry is taken at its word."""
+    """Whether the image could be restored. It changes nothing, and assumes that a pushed image is still there."""
     if session.ledger.origins(manifest.id):
         return True
-    lacking = session.images.missing(manifest.content)
-    return not lacking or lacking.isdisjoint(session.runner.place(manifest.image).missing(manifest.content))
+    missing_in_home = session.images.missing(manifest.content)
+    if not missing_in_home:
+        return True
+    missing_on_engine = session.runner.place(manifest.image).missing(manifest.content)
+    return missing_in_home.isdisjoint(missing_on_engine)
 
 
 def ensure_image(session: Session, manifest: Manifest, runner: Runner | None = None) -> str:
-    """Restores the image if it is gone, and returns the runner's name for it. It is never rebuilt."""
+    """Restores the image if it is gone, and returns the runner's name for it. An image is never rebuilt."""
     session.ledger.note_used(manifest.id)
-    return (runner or session.runner).obtain(StoredImage(session, manifest))
+    runner = runner or session.runner
+    return runner.obtain(StoredImage(session, manifest))
 
 
 @dataclass(frozen=True)
@@ -79,7 +86,9 @@ class StoredImage:
             raise
 
     def pinned(self) -> ImageName:
-        manifest, repository = self.manifest, origin(self.session, self.manifest)
+        """The image's name by digest in a registry, from which a cluster can pull it."""
+        manifest = self.manifest
+        repository = origin(self.session, manifest)
         if not repository:
             message = f"A cluster pulls its images from a registry, and {manifest.label} has not been pushed to one."
             raise Unavailable("not-pushed", message, f"Run `envbuild push {manifest.id[:12]} REPOSITORY` first.")
@@ -87,82 +96,112 @@ class StoredImage:
 
 
 def pinned_in(repository: Repository, manifest: Manifest) -> ImageName:
-    """By digest, once the image is seen to be whole there."""
-    image, trouble = published(repository, manifest)
+    """The image's name by digest. It is an error if the repository lacks any part of the image."""
+    image, status = published(repository, manifest)
     if not image:
-        raise Refused("missing-image", f"{trouble}.", f"Run `envbuild push {manifest.id[:12]} {repository.name}`.")
+        raise Refused("missing-image", f"{status}.", f"Run `envbuild push {manifest.id[:12]} {repository.name}`.")
     return pinned_name(repository, image)
 
 
+def pinned_name(repository: Repository, image: RemoteImage) -> ImageName:
+    return replace(repository.name, digest=image.digest)
+
+
 def origin(session: Session, manifest: Manifest) -> Repository | None:
-    """The repository that the REF named, or else the last one that this home has pushed the image to."""
-    name = session.named_origins.get(manifest.id) or next(reversed(session.ledger.origins(manifest.id)), None)
-    return session.repository(ImageName.parse(name)) if name else None
+    """The repository that the user named for this image, or else the last one that it is known to be in."""
+    name = session.named_origins.get(manifest.id)
+    if not name:
+        origins = session.ledger.origins(manifest.id)
+        if not origins:
+            return None
+        name = origins[-1]
+    return session.repository(ImageName.parse(name))
 
 
 def keep_copy(session: Session, manifest: Manifest) -> None:
+    """Makes a backup: a complete copy of the image in the home."""
     try:
         _copy(session, manifest, session.images, f"keeping a backup of {manifest.image}")
     except (Refused, Unavailable) as error:
-        error.message = f"No backup of {manifest.label} could be kept. {error.message}"
+        error.message = f"Cannot make a backup of the image of {manifest.label}. {error.message}"
         raise
 
 
 def broken_copies(session: Session, manifest_ids: Iterable[str]) -> Iterator[str]:
-    """Of backups whose records do not lead to all of their files. The files may well be there."""
-    for manifest in filter(None, map(session.ledger.manifest, manifest_ids)):
-        kept = session.images.copy_of(manifest.content.id)
-        if kept and not all(map(session.images.descriptor, kept.parts)):
-            yield f"A file of the backup of {manifest.label} is gone, or its record is."
+    """A message for each backup whose records do not lead to all of its files. The files may still be there."""
+    for manifest_id in manifest_ids:
+        manifest = session.ledger.manifest(manifest_id)
+        if not manifest:
+            continue
+        backup = session.images.copy_of(manifest.content.id)
+        if backup and not all(session.images.descriptor(part) for part in backup.parts):
+            yield f"The backup of the image of {manifest.label} has lost a file, or the record of a file."
 
 
 def _copy(session: Session, manifest: Manifest, target: Place, title: str) -> None:
-    image = manifest.content
+    def attempt() -> None:
+        copy(manifest.content, sources(session, manifest), target, session.progress.task(title))
+
     try:
-        copy(image, sources(session, manifest), target, session.progress.task(title))
+        attempt()
     except Unavailable as error:
-        if error.code not in _REJECTIONS or isinstance(error, Transient):
+        is_rejection = error.code in _REJECTIONS and not isinstance(error, Transient)
+        if not (is_rejection and _finds_new_damage(session, manifest.content)):
             raise
-        # Damage that left a file's time alone shows only now. Once it is known, that part comes from elsewhere.
-        known = session.images.damage(image.parts)
-        if session.images.damage(image.parts, reread=True) == known:
-            raise
-        copy(image, sources(session, manifest), target, session.progress.task(title))
+        # The store now knows which part is damaged, so that part comes from another source.
+        attempt()
 
 
-def published(repository: Repository, manifest: Manifest) -> tuple[RemoteImage | None, str]:
-    """The image under its permanent tag if it is whole, down to every blob; else what is wrong with it."""
+def _finds_new_damage(session: Session, image: Image) -> bool:
+    """Hashes the image's stored files again. That finds damage which has not changed a file's modification time."""
+    known_damage = session.images.damage(image.parts)
+    return session.images.damage(image.parts, reread=True) != known_damage
+
+
+class Published(NamedTuple):
+    # None if the repository does not have the complete image.
+    image: RemoteImage | None
+    # What was found, as a sentence without a full stop.
+    status: str
+
+
+def published(repository: Repository, manifest: Manifest) -> Published:
+    """Checks that the manifest's permanent tag names the right image, and that the registry has every blob of it."""
     name = repository.name.tagged(manifest.tag)
     image = repository.for_platform(manifest.tag, manifest.platform)
     if not image:
-        return None, f"{name} is not in the registry, or is hollow: its platform's manifest is gone"
+        return Published(None, f"{name} is not in the registry, or its image for {manifest.platform} is missing")
     if missing := repository.missing_blobs(image):
-        return None, f"{name} is hollow: the registry lacks {len(missing)} of its blobs, such as {missing[0]}"
+        detail = f"the registry lacks {len(missing)} of its blobs, such as {missing[0]}"
+        return Published(None, f"{name} has missing layers: {detail}")
     if repository.content(image) != manifest.content:
-        return None, f"{name} is not the image that the manifest describes"
-    return image, f"{name} is whole"
+        return Published(None, f"{name} is not the image that the manifest describes")
+    return Published(image, f"{name} is complete")
 
 
 def push_image(session: Session, manifest: Manifest, repository: Repository) -> RemoteImage:
-    """What the registry has already is not sent again."""
+    """Sends the parts that the registry lacks, and then checks that the image is complete there."""
     name = repository.name.tagged(manifest.tag)
-    place = RegistryPlace(repository, manifest.tag, session.images, lambda: _relatives(session, manifest, repository))
+    place = RegistryPlace(
+        repository, manifest.tag, session.images, relatives=lambda: _relatives(session, manifest, repository)
+    )
     try:
         _copy(session, manifest, place, f"pushing {name}")
-        image, trouble = published(repository, manifest)
+        image, status = published(repository, manifest)
     except Blocked as error:
         error.message = f"{name} is there, but cannot be pulled. {error.message}"
         raise
     except EnvbuildError as error:
         if error.code == "missing-image":
-            error.message = f"{published(repository, manifest)[1]}. {error.message}"
+            error.message = f"{published(repository, manifest).status}. {error.message}"
         raise
     if not image:
-        raise Unavailable("registry-error", f"After the push, {trouble}.", "Check the registry's storage.")
+        raise Unavailable("registry-error", f"After the push, {status}.", "Check the registry's storage.")
     return image
 
 
 def push_records(session: Session, manifest: Manifest, repository: Repository, evidence: Iterable[Evidence]) -> None:
+    """Writes the manifest and its evidence to the registry, and records in the home that the image is there."""
     RemoteRecords(session, repository).publish(manifest, evidence)
     session.named_origins[manifest.id] = str(repository.name)
     if str(repository.name) not in session.ledger.origins(manifest.id):
@@ -179,36 +218,49 @@ def _relatives(session: Session, manifest: Manifest, repository: Repository) -> 
         if earlier.content.shared_depth(manifest.content):
             yield repository, earlier.tag
 
-    # A new machine has no records, so it goes by the tags, and first by those of the same cell.
+    # A new machine has no records, so the tag list is used too.
     cell = manifest.tag.rpartition("-")[0]
-    tags = [tag for tag in sorted(repository.tags()) if id_in_tag(tag) and not tag.startswith("envbuild-")]
-    for tag in sorted(tags, key=lambda tag: not tag.startswith(cell))[:_MOST_RELATIVES]:
+    same_cell_first = sorted(permanent_tags(repository), key=lambda tag: (not tag.startswith(cell), tag))
+    for tag in same_cell_first[:_MOST_RELATIVES]:
         yield repository, tag
 
 
+def permanent_tags(repository: Repository) -> set[str]:
+    """The listed tags of environments' images. Each ends with the start of a manifest's id."""
+    return {tag for tag in repository.tags() if id_in_tag(tag) and not tag.startswith(RECORD_TAG_PREFIX)}
+
+
 def _other_names(session: Session, manifest: Manifest) -> Iterable[ImageName]:
-    """What the image and its base are called in registries."""
+    """The names that the image and its base have in registries."""
     base = manifest.annotations.base
     for name in session.ledger.origins(manifest.id):
         yield ImageName.parse(name).tagged(manifest.tag)
     if base and base.digest:
         yield replace(ImageName.parse(base.image), digest=base.digest)
-    # The engine also knows the names that they were pulled from or pushed to, such as a mirror's.
+    # The engine also knows where an image was pulled from or pushed to, such as a mirror.
+    local_name = base.local_tag if base else manifest.image
     with suppress(Unavailable):
-        if found := session.engine.inspect(base.local_tag if base else manifest.image):
-            yield from map(ImageName.parse, found.repo_digests)
+        if inspected := session.engine.inspect(local_name):
+            yield from map(ImageName.parse, inspected.repo_digests)
 
 
 def fetch_manifest(session: Session, repository: Repository, manifest_id: str) -> Manifest:
-    """Brings it from a registry into this home, and notes that its image is there. No layer is pulled."""
-    records, ledger = RemoteRecords(session, repository), session.ledger
-    known = ledger.manifests(manifest_id)
-    if len(known) == 1:
-        if str(repository.name) not in ledger.origins(known[0].id) and records.has_manifest(manifest_id):
-            ledger.add_origin(known[0].id, str(repository.name))
-        return known[0]
-    manifest = records.manifest(manifest_id)
-    ledger.add_remote_manifest(manifest, str(repository.name))
+    """The manifest with that id or start of an id, from the home if possible, and else from the registry.
+
+    The home keeps the manifest, and records that its image is in the repository. No layer is pulled.
+    """
+    records = RemoteRecords(session, repository)
+    ledger = session.ledger
+    name = str(repository.name)
+    matches = ledger.manifests(manifest_id)
+    if len(matches) != 1:
+        manifest = records.manifest(manifest_id)
+        ledger.add_remote_manifest(manifest, name)
+        return manifest
+
+    manifest = matches[0]
+    if name not in ledger.origins(manifest.id) and records.has_manifest(manifest_id):
+        ledger.add_origin(manifest.id, name)
     return manifest
 
 
@@ -218,12 +270,8 @@ def fetch_evidence(session: Session, repository: Repository, manifest: Manifest)
 
 
 def new_evidence(session: Session, repository: Repository, manifest: Manifest) -> list[Evidence]:
-    """What the registry has beyond this home. It warns of results that were removed there."""
+    """The evidence that the registry has and this home lacks. It warns of results that were deleted there."""
     records = RemoteRecords(session, repository)
     for name in records.removed_results(manifest.id):
         session.progress.warn(f"{name} was removed from the registry. That result may have been a failure.")
     return records.evidence(manifest.id, session.ledger.evidence(manifest.id))
-
-
-def pinned_name(repository: Repository, image: RemoteImage) -> ImageName:
-    return replace(repository.name, digest=image.digest)

@@ -1,4 +1,8 @@
-"""The export file: an OCI archive that begins with envbuild's records, and ends with the SHA-256 of all before."""
+"""Writes and reads the export file.
+
+The file is an OCI archive with two additions. Its first member, the index, holds envbuild's records. After the end of
+the archive comes a trailer: one line with the SHA-256 of everything before it.
+"""
 
 import hashlib
 import itertools
@@ -23,51 +27,68 @@ from envbuild.progress import Advance
 
 _INDEX = "envbuild-export.json"
 _TRAILER = b"envbuild-export sha256:"
-_TRAILER_SIZE = len(_TRAILER) + 65
+# The prefix is followed by 64 hexadecimal digits and a newline.
+_TRAILER_SIZE = len(_TRAILER) + 64 + 1
 FORMAT: Literal[3] = 3
 MOST_BYTES = 1 << 40
 MOST_INDEX_BYTES = 16 << 20
 
 
 class ChannelHistory(Document):
-    # With no registry's host.
+    # The channel's name without the registry's host.
     name: str
     # Oldest first.
     releases: list[Release]
 
 
 class Bundle(Document):
+    """The index of an export."""
+
     format: Literal[1, 2, 3] = 1
-    # Those that were asked for come first.
+    # The manifests that the user asked for come first, and `asked` has their ids.
     manifests: list[dict[str, Any]] = []
     asked: list[Sha256] = []
     evidence: list[Evidence] = []
     channels: list[ChannelHistory] = []
-    # The one channel of formats 1 and 2.
+    # Formats 1 and 2 had only one channel, in these two fields.
     channel: str | None = None
     releases: list[Release] = []
-    # By manifest id: the blob that is its image's manifest in a registry, and the blobs that are signatures.
+    # For each manifest id, the blob that holds its image's manifest as a registry has it.
     published: dict[Sha256, Sha256] = {}
+    # For each manifest id, the blobs that hold its signatures.
     signatures: dict[Sha256, list[Sha256]] = {}
-    # The manifests whose layers the site is taken to have, and the file lacks.
+    # The manifests whose layers are left out of the file, because the receiving site should have them.
     without: list[Sha256] = []
     copies: list[Copy] = []
-    # Hash to size, in the file's order.
+    # The size of each blob, in the order of the file.
     blobs: dict[Sha256, int] = {}
-    # Which blob holds each part of an image, and which blobs are locked files.
+    # For each part of an image, the blob that holds it.
     parts: dict[Sha256, Sha256] = {}
+    # The blobs that are locked files.
     inputs: list[Sha256] = []
 
 
+def _upgraded(bundle: Bundle) -> Bundle:
+    """Fills in the fields that older formats did not have."""
+    if bundle.format == 1:
+        bundle = _from_format_1(bundle)
+    if bundle.format <= 2:
+        bundle = _from_format_2(bundle)
+    return bundle
+
+
 def _from_format_1(bundle: Bundle) -> Bundle:
-    """Its layers are uncompressed, and so lie under their own digests. Every other blob is a locked file."""
-    parts = {layer: layer for copy in bundle.copies for layer in copy.layers}
+    """In format 1 a layer is uncompressed, so its blob has the layer's own digest. Other blobs are locked files."""
+    parts: dict[str, str] = {}
+    for copy in bundle.copies:
+        parts |= {layer: layer for layer in copy.layers}
     parts |= {copy.content: copy.config for copy in bundle.copies}
     inputs = sorted(bundle.blobs.keys() - parts.values())
     return bundle.model_copy(update={"parts": parts, "inputs": inputs})
 
 
 def _from_format_2(bundle: Bundle) -> Bundle:
+    """Format 2 has at most one channel, and only its first manifest was asked for."""
     channels = [ChannelHistory(name=bundle.channel, releases=bundle.releases)] if bundle.channel else []
     asked = [str(manifest.get("id")) for manifest in bundle.manifests[:1]]
     return bundle.model_copy(update={"channels": channels, "asked": asked})
@@ -79,7 +100,7 @@ def write_export(path: Path, bundle: Bundle, layout: Layout, advance: Advance) -
         hint = "Export a manifest instead of its channel."
         raise BadInput("export-too-large", f"The records take over {MOST_INDEX_BYTES >> 20} MiB.", hint)
     for blob in list(layout.blobs.values()):
-        layout.add(Blob(blob.descriptor, partial(_checked, blob)))
+        layout.add(Blob(blob.descriptor, partial(_read_and_verify, blob)))
 
     digest = hashlib.sha256()
     with files.replacing(path) as stream:
@@ -88,116 +109,146 @@ def write_export(path: Path, bundle: Bundle, layout: Layout, advance: Advance) -
             stream.write(chunk)
             advance(len(chunk))
         # Readers of tar archives stop before this line.
-        stream.write(_TRAILER + digest.hexdigest().encode() + b"\n")
+        stream.write(_trailer_for(digest.hexdigest()))
 
 
-def _checked(blob: Blob) -> Iterator[bytes]:
-    """Damage must show here, and not on the other side of the air gap."""
+def _trailer_for(sha256: str) -> bytes:
+    return _TRAILER + sha256.encode() + b"\n"
+
+
+def _padding(position: int) -> int:
+    """How many bytes are left until the next tar block begins."""
+    return -position % tarfile.BLOCKSIZE
+
+
+def _read_and_verify(blob: Blob) -> Iterator[bytes]:
+    """Damage must be found during the export, and not after the file has been carried to an offline site."""
     hasher = Hasher()
     yield from hasher.passing(blob.open())
     if hasher.sha256 != blob.descriptor.sha256:
-        hint = "Run `envbuild verify`, which marks it, and export again."
+        hint = "Run `envbuild verify`, which marks the file as damaged, and export again."
         raise Refused("damaged-file", f"The stored file {blob.descriptor.sha256} is damaged.", hint)
 
 
 class ExportFile:
-    """Nothing is taken from the file until all of it has been found whole."""
+    """An export to read. Opening it checks its structure. Call `verify` before using any of its content."""
 
     def __init__(self, path: Path) -> None:
         if not path.is_file():
             raise BadInput("unreadable-file", f"{path} is not a file.", "Check the path.")
-        self._path, self.size = path, path.stat().st_size
+        self._path = path
+        self.size = path.stat().st_size
         if self.size > MOST_BYTES:
             raise self.refusal("it is over 1 TiB")
         with path.open("rb") as stream:
             stream.seek(max(0, self.size - _TRAILER_SIZE))
             self._trailer = stream.read()
         if not self._trailer.startswith(_TRAILER):
-            raise self.refusal("it is cut short, or is not an export of envbuild's")
+            raise self.refusal("it is cut short, or is not an envbuild export")
         try:
-            self.bundle, self._places = self._read_index()
+            with path.open("rb") as stream:
+                bundle = self._read_index(stream)
+                self._offsets = self._locate_blobs(stream, bundle)
+            self.bundle = _upgraded(bundle)
         except (tarfile.TarError, ValueError, RecursionError):
             raise self.refusal("it is damaged") from None
 
     def refusal(self, why: str) -> BadInput:
-        return BadInput(
-            "bad-export", f"{self._path} is refused: {why}. Nothing was imported.", "Copy or export it again."
-        )
+        message = f"{self._path} is refused: {why}. Nothing was imported."
+        return BadInput("bad-export", message, "Copy or export it again.")
 
-    def _read_index(self) -> tuple[Bundle, dict[str, int]]:
-        with self._path.open("rb") as stream:
-            index = self._header(stream)
-            if index.name != _INDEX or index.size > MOST_INDEX_BYTES:
-                raise self.refusal(f"it does not begin with an index of at most {MOST_INDEX_BYTES >> 20} MiB")
-            origin = str(self._path)
-            bundle = validate_stored(Bundle, load_stored(stream.read(index.size), origin, FORMAT), origin)
-            folder, listings = ("blobs/", ()) if bundle.format == 1 else (BLOBS, LISTINGS)
-            places = {}
-            for sha256, size in bundle.blobs.items():
-                places[sha256] = self._skip(stream, folder + sha256, size)
-            for name in listings:
-                self._skip(stream, name)
-            if stream.tell() + -stream.tell() % tarfile.BLOCKSIZE + len(tarstream.END) + _TRAILER_SIZE != self.size:
-                raise self.refusal("it holds more or less than its index lists")
-        for upgrade in (_from_format_1, _from_format_2)[bundle.format - 1 :]:
-            bundle = upgrade(bundle)
-        return bundle, places
+    def _read_index(self, stream: IO[bytes]) -> Bundle:
+        header = self._read_header(stream)
+        if header.name != _INDEX or header.size > MOST_INDEX_BYTES:
+            raise self.refusal(f"it does not begin with an index of at most {MOST_INDEX_BYTES >> 20} MiB")
+        origin = str(self._path)
+        data = load_stored(stream.read(header.size), origin, FORMAT)
+        return validate_stored(Bundle, data, origin)
 
-    def _skip(self, stream: IO[bytes], name: str, size: int | None = None) -> int:
-        """Goes past the next member, which must be this one. Returns where its content begins."""
-        member = self._header(stream)
-        if member.name != name or size not in (None, member.size):
+    def _locate_blobs(self, stream: IO[bytes], bundle: Bundle) -> dict[str, int]:
+        """The offset of each blob. The rest of the archive must be exactly what the index lists."""
+        # Format 1 was not an OCI layout.
+        is_oci = bundle.format > 1
+        folder = BLOBS if is_oci else "blobs/"
+        offsets = {}
+        for sha256, size in bundle.blobs.items():
+            offsets[sha256] = self._skip_member(stream, folder + sha256, size)
+        if is_oci:
+            for name in LISTINGS:
+                self._skip_member(stream, name)
+
+        end_of_members = stream.tell() + _padding(stream.tell())
+        if end_of_members + len(tarstream.END) + _TRAILER_SIZE != self.size:
+            raise self.refusal("it holds more or less than its index lists")
+        return offsets
+
+    def _skip_member(self, stream: IO[bytes], name: str, size: int | None = None) -> int:
+        """Skips the next member, which must have this name and size. Returns the offset of its content."""
+        member = self._read_header(stream)
+        has_other_size = size is not None and member.size != size
+        if member.name != name or has_other_size:
             raise self.refusal(f"it holds {member.name[:200]!r}, which its index does not list")
-        start = stream.tell()
+        offset = stream.tell()
         stream.seek(member.size, os.SEEK_CUR)
-        return start
+        return offset
 
-    def _header(self, stream: IO[bytes]) -> tarfile.TarInfo:
-        """Plain files only. The tarfile module would follow extended headers of any size."""
-        stream.seek(-stream.tell() % tarfile.BLOCKSIZE, os.SEEK_CUR)
+    def _read_header(self, stream: IO[bytes]) -> tarfile.TarInfo:
+        """Accepts only a plain file. `tarfile.open` is not used, because it reads extended headers of any size."""
+        stream.seek(_padding(stream.tell()), os.SEEK_CUR)
         header = tarfile.TarInfo.frombuf(stream.read(tarfile.BLOCKSIZE), "utf-8", "replace")
         if not header.isreg():
             raise self.refusal(f"{header.name[:200]!r} in it is not a plain file")
         return header
 
-    def _bytes(self, start: int, count: int) -> Iterator[bytes]:
+    def _read_range(self, offset: int, size: int) -> Iterator[bytes]:
         with self._path.open("rb") as stream:
-            stream.seek(start)
-            while count and (chunk := stream.read(min(count, files.CHUNK))):
-                count -= len(chunk)
+            stream.seek(offset)
+            remaining = size
+            while remaining:
+                chunk = stream.read(min(remaining, files.CHUNK))
+                if not chunk:
+                    return
+                remaining -= len(chunk)
                 yield chunk
 
     def verify(self, advance: Advance) -> None:
-        whole, position = hashlib.sha256(), 0
+        """Checks the hash of each blob and of the whole file, in one pass."""
+        file_hash = hashlib.sha256()
 
-        def hash_up_to(end: int) -> str:
-            nonlocal position
-            part = hashlib.sha256()
-            for chunk in self._bytes(position, end - position):
-                whole.update(chunk)
-                part.update(chunk)
+        def hash_range(start: int, end: int) -> str:
+            range_hash = hashlib.sha256()
+            for chunk in self._read_range(start, end - start):
+                file_hash.update(chunk)
+                range_hash.update(chunk)
                 advance(len(chunk))
-            position = end
-            return part.hexdigest()
+            return range_hash.hexdigest()
 
+        position = 0
         for sha256, size in self.bundle.blobs.items():
-            hash_up_to(self._places[sha256])
-            if hash_up_to(position + size) != sha256:
+            start = self._offsets[sha256]
+            # The bytes between two blobs count only for the hash of the whole file.
+            hash_range(position, start)
+            position = start + size
+            if hash_range(start, position) != sha256:
                 raise self.refusal(f"its blob {sha256[:12]} was altered or damaged")
-        hash_up_to(self.size - _TRAILER_SIZE)
-        if self._trailer != _TRAILER + whole.hexdigest().encode() + b"\n":
+        hash_range(position, self.size - _TRAILER_SIZE)
+        if self._trailer != _trailer_for(file_hash.hexdigest()):
             raise self.refusal("its checksum does not match, so it was altered or damaged")
 
     def blob(self, sha256: str) -> Blob:
-        start, size = self._places[sha256], self.bundle.blobs[sha256]
-        compression = compression_of(b"".join(self._bytes(start, min(size, 4))))
-        return Blob(Descriptor(sha256, size, compression), partial(self._bytes, start, size))
+        offset = self._offsets[sha256]
+        size = self.bundle.blobs[sha256]
+        head = b"".join(self._read_range(offset, min(size, 4)))
+        return Blob(Descriptor(sha256, size, compression_of(head)), partial(self._read_range, offset, size))
 
     def small_blob(self, sha256: str) -> bytes:
-        if not 0 <= self.bundle.blobs.get(sha256, -1) <= MOST_INDEX_BYTES:
+        """The whole blob in memory, for a record such as a signature."""
+        size = self.bundle.blobs.get(sha256)
+        if size is None or not 0 <= size <= MOST_INDEX_BYTES:
             raise self.refusal("it lacks a record that it lists")
         return b"".join(self.blob(sha256).open())
 
     def place(self) -> ArchivePlace:
-        held = {part: sha256 for part, sha256 in self.bundle.parts.items() if sha256 in self.bundle.blobs}
-        return ArchivePlace({part: self.blob(sha256) for part, sha256 in held.items()})
+        """The parts that the file contains, as a source to copy images from."""
+        parts = self.bundle.parts
+        return ArchivePlace({part: self.blob(sha256) for part, sha256 in parts.items() if sha256 in self.bundle.blobs})

@@ -1,13 +1,20 @@
 """Works out a registry channel's live release from the registry alone, so that every machine finds the same one.
 
-A writer claims a release by taking a turn, moves the tag, and then records the release. It may die after any of these.
+A writer takes three steps, and may die after any of them:
+
+1. It claims a release, by taking a turn (see turns.py).
+2. It moves the channel's tag.
+3. It records the release, under a tag of its own.
+
+So a claim that is recorded counts, and a claim that is not recorded counts only if the tag names its image. A writer
+that gives up withdraws its claim. envbuild 0.1 took no turns, and recorded a release before it moved the tag.
 """
 
-import itertools
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from envbuild.errors import BadInput, Refused
 from envbuild.home.store import Store
@@ -15,64 +22,84 @@ from envbuild.model.document import digest_of, parse_stored
 from envbuild.model.history import History
 from envbuild.model.names import RECORD_TAG_PREFIX
 from envbuild.model.release import Release
+from envbuild.places.repository import READS_AT_ONCE
 from envbuild.releases.record_tags import RecordTags
 from envbuild.releases.turns import Turns
 from envbuild.tasks import in_parallel
 
-# Stands for the content of an image that a policy keeps from being pulled.
+# Takes the place of the image's id when a policy forbids pulling the image under the tag.
 BLOCKED = "blocked"
 _WITHDRAWN = "-withdrawn"
-_READS_AT_ONCE = 8
 
-# Whether what was read from the tag is a release's image.
-Names = Callable[[str, Release], bool]
+# Takes what was read from the tag (an image's id, or BLOCKED) and a release. Says whether that is the release's image.
+IsImageOf = Callable[[str, Release], bool]
+# Says whether the channel's tag is where that release put it. For None, it says whether the tag is absent.
+_IsTagged = Callable[[Release | None], bool]
 
 
 @dataclass(frozen=True)
 class Claim:
+    """A writer's attempt to add a release to the channel."""
+
     release: Release
-    # None for a claim by release 0.1, which took no turn and recorded a release before it moved the tag.
-    # 0 for an earlier turn than those that were read.
+    # This is None for a claim by envbuild 0.1, and 0 for a turn that is older than the turns that were read.
     turn: int | None
     is_recorded: bool
     # Its writer has given up.
     is_withdrawn: bool
 
     @property
+    def is_from_0_1(self) -> bool:
+        return self.turn is None
+
+    @property
     def is_confirmed(self) -> bool:
-        return self.turn is not None and self.is_recorded and not self.is_withdrawn
+        """Whether the record proves that the tag has moved. A record from envbuild 0.1 does not."""
+        return self.is_recorded and not self.is_withdrawn and not self.is_from_0_1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ChannelState:
     live: Release | None
-    # The content id of the image under the tag.
+    # The id of the image under the tag, or BLOCKED. It is None if the tag does not exist.
     tagged: str | None
-    # That image is the live release's.
+    # Whether that image is the live release's.
     is_tagged: bool
+    # The number of the newest turn.
     turn: int
-    # The claims for the newest number, which may or may not be the live release's.
+    # The claims for the highest release number, which may or may not be the live release's number.
     claims: Sequence[Claim]
 
     @property
     def is_guessed(self) -> bool:
-        """Neither the tag nor a record shows that the tag has ever named the live release."""
-        return not self.is_tagged and any(claim.release == self.live and claim.turn is None for claim in self.claims)
+        """Whether the live release is a guess: neither the tag nor a record shows that the tag has ever named it."""
+        if self.is_tagged:
+            return False
+        return any(claim.release == self.live and claim.is_from_0_1 for claim in self.claims)
 
     @property
     def void_claims(self) -> list[Claim]:
+        """The claims that do not count, and that have not been withdrawn either."""
         return [claim for claim in self.claims if claim.release != self.live and not claim.is_withdrawn]
 
     @property
     def claims_under_way(self) -> list[Claim]:
-        """Their writers are about to move the tag, or have died."""
-        if any(claim.is_confirmed and claim.turn == self.turn for claim in self.claims):
+        """The open claims of the newest turn. Their writers are about to move the tag, or have died."""
+        is_turn_over = any(claim.is_confirmed and claim.turn == self.turn for claim in self.claims)
+        if is_turn_over:
             return []
         return [claim for claim in self.void_claims if claim.turn == self.turn]
 
 
+class _ListedRecord(NamedTuple):
+    """What the name of a release's record tells."""
+
+    number: int
+    short_id: str
+
+
 def _stem(channel_tag: str) -> str:
-    """Stands for the channel in the names of its records. A whole tag might leave no room for the rest."""
+    """The channel's part in the names of its records. A whole tag might leave no room for the rest of a name."""
     return f"{channel_tag[:60]}-{digest_of(channel_tag)[:4]}"
 
 
@@ -83,11 +110,16 @@ def channel_tags(tags: RecordTags) -> list[str]:
 
 
 class RemoteHistory:
+    """One channel's turns and release records. Which requests are sent, and in which order, is part of the protocol."""
+
     def __init__(self, tags: RecordTags, channel_tag: str, memos: Store) -> None:
-        self._tags, self._channel_tag, self._memos = tags, channel_tag, memos
-        channel = _stem(channel_tag)
-        self._prefix = f"{RECORD_TAG_PREFIX}release-{channel}-"
-        self.turns = Turns(tags, f"{RECORD_TAG_PREFIX}turn-{channel}-")
+        self._tags = tags
+        self._channel_tag = channel_tag
+        self._memos = memos
+        stem = _stem(channel_tag)
+        self._prefix = f"{RECORD_TAG_PREFIX}release-{stem}-"
+        self.turns = Turns(tags, f"{RECORD_TAG_PREFIX}turn-{stem}-")
+        # The releases that this command has read, by the name of their record.
         self._loaded: dict[str, Release] = {}
 
     def _name(self, number: int, release_id: str) -> str:
@@ -96,155 +128,196 @@ class RemoteHistory:
     def _name_of(self, release: Release) -> str:
         return self._name(release.number, release.id)
 
-    def look(self, tagged_now: Callable[[], str | None], names: Names) -> ChannelState:
+    # Finding the live release
+
+    def read_state(self, read_tag: Callable[[], str | None], is_image_of: IsImageOf) -> ChannelState:
         while True:
             turn = self.turns.last()
             claims = self._newest_claims(turn)
-            # The tag is read last: a release that was found recorded has moved it by now.
-            tagged = tagged_now()
+            # The tag is read last. If a release was found recorded, its writer has moved the tag by now.
+            tagged = read_tag()
+            # If a new turn began during these reads, they may not fit together.
             if not self.turns.has_begun(turn + 1):
                 break
 
         def is_tagged(release: Release | None) -> bool:
-            if tagged and release:
-                return names(tagged, release)
-            return not tagged and not release
+            if not release:
+                return not tagged
+            if not tagged:
+                return False
+            return is_image_of(tagged, release)
 
-        live = self._live(claims, is_tagged, is_blocked=tagged == BLOCKED)
-        return ChannelState(live, tagged, is_tagged(live), turn, claims)
+        live = self._live_release(claims, is_tagged, is_blocked=tagged == BLOCKED)
+        return ChannelState(live=live, tagged=tagged, is_tagged=is_tagged(live), turn=turn, claims=claims)
 
-    def _live(
-        self, claims: Sequence[Claim], is_tagged: Callable[[Release | None], bool], *, is_blocked: bool
-    ) -> Release | None:
-        """The claims of later turns come first."""
+    def _live_release(self, claims: Sequence[Claim], is_tagged: _IsTagged, *, is_blocked: bool) -> Release | None:
+        """`claims` are all for one release number. Those of later turns come first."""
         if not claims:
             return None
-        standing = [claim for claim in claims if not claim.is_withdrawn]
-        confirmed = next((claim for claim in standing if claim.is_confirmed), None)
-        if confirmed:
-            # A slow writer of an earlier turn may have moved the tag since, but has no right to.
-            later = [one for one in standing if one.turn is None or one.turn > (confirmed.turn or 0)]
-            standing = [confirmed, *later]
-        for claim in standing:
-            # Blocked images all look alike, so a bare claim on one comes after the release before.
-            if (claim.is_recorded or not is_blocked or confirmed) and is_tagged(claim.release):
-                return claim.release
-        if confirmed:
-            return confirmed.release
-
-        before = self._live_before(claims[0].release)
-        if is_tagged(before):
-            return before
         for claim in claims:
-            # A request can take effect after its sender has given up.
+            if claim.is_confirmed:
+                return _confirmed_or_later(claim, claims, is_tagged)
+        return self._live_by_tag(claims, is_tagged, is_blocked=is_blocked)
+
+    def _live_by_tag(self, claims: Sequence[Claim], is_tagged: _IsTagged, *, is_blocked: bool) -> Release | None:
+        """No claim is confirmed, so the tag decides between the claims and the release before them."""
+        open_claims = [claim for claim in claims if not claim.is_withdrawn]
+        for claim in open_claims:
+            # All blocked images look alike, so the release before is tried ahead of a claim that has no record.
+            if is_blocked and not claim.is_recorded:
+                continue
+            if is_tagged(claim.release):
+                return claim.release
+
+        previous = self._live_before(claims[0].release)
+        if is_tagged(previous):
+            return previous
+
+        # Withdrawn claims count here too, because a request can take effect after its sender has given up.
+        for claim in claims:
             if claim.turn and is_tagged(claim.release):
                 return claim.release
-        # Release 0.1 left no sign of a move. A tag that has left the release before is the best there is.
-        unturned = [claim.release for claim in standing if claim.turn is None]
-        return unturned[0] if len(unturned) == 1 else before
+
+        # envbuild 0.1 did not record whether it moved the tag. The tag has left the previous release, so it likely did.
+        from_0_1 = [claim.release for claim in open_claims if claim.is_from_0_1]
+        if len(from_0_1) == 1:
+            return from_0_1[0]
+        return previous
 
     def _live_before(self, claimed: Release) -> Release | None:
-        """What its writer saw live: the release before it, unless an import has only staged that one."""
+        """The release that was live when this one was claimed. Releases that an import has only staged are skipped."""
         history = self.history(claimed)
-        before = history.release(claimed.number - 1)
-        while before and not self._tags.exists(self._name_of(before)):
-            before = history.release(before.number - 1)
-        return before
+        previous = history.release(claimed.number - 1)
+        while previous and not self._tags.exists(self._name_of(previous)):
+            previous = history.release(previous.number - 1)
+        return previous
 
     def _newest_claims(self, last_turn: int) -> list[Claim]:
+        """The claims for the highest release number, from the last turns and from the tag list."""
+        claims = self._claims_of_last_turns(last_turn)
+        listed = self._listed_records()
+
+        numbers = [claim.release.number for claim in claims] + [record.number for record in listed]
+        highest = max([0, *numbers])
+        for record in listed:
+            if record.number != highest:
+                continue
+            if not any(claim.release.id.startswith(record.short_id) for claim in claims):
+                claims.append(self._claim_from_record(record))
+        return [claim for claim in claims if claim.release.number == highest]
+
+    def _claims_of_last_turns(self, last_turn: int) -> list[Claim]:
+        """The claims of the last turn that has any. If none is recorded, those of the turn before it follow."""
         claims: list[Claim] = []
-        turns = (list(self._claims_of(turn)) for turn in range(last_turn, 0, -1))
-        # The turn before the last may be that of a slow writer, which was taken for dead.
-        for of_turn in itertools.islice(filter(None, turns), 2):
-            # An import that was cut short has claimed a higher number than the next writer does.
-            claims += [one for one in of_turn if not (claims and _is_given_up(one, claims[0]))]
-            if any(claim.is_recorded for claim in of_turn):
+        for turn in range(last_turn, 0, -1):
+            of_turn = list(self._claims_of_turn(turn))
+            if not of_turn:
+                continue
+            if claims:
+                # The writer of this earlier turn may be slow, and not dead as the later writer believed.
+                return claims + [claim for claim in of_turn if not _is_abandoned(claim, later=claims[0])]
+            claims = of_turn
+            if any(claim.is_recorded for claim in claims):
                 break
+        return claims
 
-        listed = self._listed()
-        newest = max([0, *(claim.release.number for claim in claims), *(number for number, _ in listed)])
-        for number, short_id in listed:
-            if number == newest and not any(claim.release.id.startswith(short_id) for claim in claims):
-                release = self._recorded(number, short_id)
-                name = self._name_of(release)
-                turn = 0 if self._tags.has_locator(name) else None
-                claims.append(Claim(release, turn, True, self._tags.exists(name + _WITHDRAWN)))
-        return [claim for claim in claims if claim.release.number == newest]
-
-    def _claims_of(self, turn: int) -> Iterator[Claim]:
+    def _claims_of_turn(self, turn: int) -> Iterator[Claim]:
         for text in self.turns.claims(turn):
             release = parse_stored(Release, text, self._tags.origin(self.turns.name(turn)))
             name = self._name_of(release)
             self._loaded[name] = release
             if self._tags.exists(name):
-                # This one won the turn, so its rivals need no reading.
-                yield Claim(release, turn, True, self._tags.is_known(name + _WITHDRAWN))
+                # This writer won the turn, so the other claims need not be read.
+                yield Claim(release, turn, is_recorded=True, is_withdrawn=self._tags.is_known(name + _WITHDRAWN))
                 return
-            yield Claim(release, turn, False, self._tags.exists(name + _WITHDRAWN))
+            yield Claim(release, turn, is_recorded=False, is_withdrawn=self._tags.exists(name + _WITHDRAWN))
 
-    def _listed(self) -> list[tuple[int, str]]:
-        """The number and short id of each recorded release that the tag list shows."""
-        names = self._tags.listed(self._prefix, r"(\d+)-([0-9a-f]{12})")
-        return [(int(name[1]), name[2]) for name in names if not self._tags.is_known(name[0] + _WITHDRAWN)]
+    def _claim_from_record(self, record: _ListedRecord) -> Claim:
+        """The claim behind a record that none of the last turns explains."""
+        release = self._load(record.number, record.short_id)
+        name = self._name_of(release)
+        # Only envbuild 0.1 wrote records without a locator.
+        turn = 0 if self._tags.has_locator(name) else None
+        return Claim(release, turn, is_recorded=True, is_withdrawn=self._tags.exists(name + _WITHDRAWN))
+
+    def _listed_records(self) -> list[_ListedRecord]:
+        """The release records that the tag list shows, except for withdrawn ones."""
+        records = []
+        for match in self._tags.listed(self._prefix, r"(\d+)-([0-9a-f]{12})"):
+            if not self._tags.is_known(match.string + _WITHDRAWN):
+                records.append(_ListedRecord(number=int(match[1]), short_id=match[2]))
+        return records
+
+    # Reading releases
 
     def history(self, live: Release | None) -> History:
-        return History(self._tags.origin(self._channel_tag), live, self._recorded)
+        return History(self._tags.origin(self._channel_tag), live, self._load)
 
     def read_ahead(self) -> None:
-        """Following the chain would read one release at a time."""
+        """Reads all listed releases in parallel. Following the history would read them one at a time."""
 
-        def read(entry: tuple[int, str]) -> None:
-            # The chain says which of them matter.
+        def read(record: _ListedRecord) -> None:
+            # A bad record is an error only if the history leads to it, and it is reported then.
             with suppress(BadInput, Refused):
-                self._recorded(*entry)
+                self._load(record.number, record.short_id)
 
-        in_parallel(read, self._listed(), _READS_AT_ONCE)
+        in_parallel(read, self._listed_records(), READS_AT_ONCE)
 
-    def _recorded(self, number: int, release_id: str) -> Release:
+    def _load(self, number: int, release_id: str) -> Release:
         name = self._name(number, release_id)
         if name not in self._loaded:
-            self._loaded[name] = self._remembered(name) or self._fetched(name)
+            self._loaded[name] = self._load_from_memo(name) or self._load_from_registry(name)
         return self._loaded[name]
 
-    def _remembered(self, name: str) -> Release | None:
-        """Only while the registry still has it, or this machine would see a history that others do not."""
-        text = self._memos.recall(["release", name]) if self._tags.is_known(name) else None
-        with suppress(BadInput):
-            if text and self._name_of(release := parse_stored(Release, text, name)) == name:
-                return release
-        return None
+    def _load_from_memo(self, name: str) -> Release | None:
+        # The registry must still have the record. Otherwise this machine would see a history that others do not.
+        if not self._tags.is_known(name):
+            return None
+        text = self._memos.recall(["release", name])
+        if not text:
+            return None
+        try:
+            release = parse_stored(Release, text, name)
+        except BadInput:
+            return None
+        return release if self._name_of(release) == name else None
 
-    def _fetched(self, name: str) -> Release:
+    def _load_from_registry(self, name: str) -> Release:
         text = self._tags.read(name)
         release = parse_stored(Release, text, self._tags.origin(name))
         if self._name_of(release) != name:
-            message = f"{self._tags.origin(name)} was altered: its content does not give its name."
-            raise Refused("damaged-history", message, "Restore that tag from a backup, or promote to a new channel.")
+            message = f"{self._tags.origin(name)} was altered: its content does not match its name."
+            hint = "Restore that tag from a saved copy of the registry, or promote to a new channel."
+            raise Refused("damaged-history", message, hint)
         self._memos.remember(["release", name], text)
         return release
 
+    # Writing releases
+
     def claim(self, turn: int, release: Release) -> bool:
-        """False if another writer tried the same turn."""
-        return self.turns.take(turn, _text(release))
+        """Tries to take the turn for this release. Returns False if another writer tried the same turn."""
+        return self.turns.take(turn, _to_text(release))
 
     def stage(self, release: Release) -> None:
-        """A later release can then be followed back through this one, which does not count by itself."""
+        """Writes only the release's locator. The release does not count yet, but a later one can lead back to it."""
         name = self._name_of(release)
         if not self._tags.has_locator(name):
-            self._tags.add_locator(name, self._tags.upload(_text(release)))
+            self._tags.add_locator(name, self._tags.upload(_to_text(release)))
         self._loaded[name] = release
 
     def record(self, release: Release) -> None:
-        if not self._tags.is_known(self._name_of(release)):
-            self._tags.write(self._name_of(release), self._tags.upload(_text(release)))
-        self._memos.remember(["release", self._name_of(release)], _text(release))
+        name = self._name_of(release)
+        text = _to_text(release)
+        if not self._tags.is_known(name):
+            self._tags.write(name, self._tags.upload(text))
+        self._memos.remember(["release", name], text)
 
     def withdraw(self, release: Release) -> None:
-        """The claim stays, since registries may forbid deleting."""
-        self._tags.add_name(self._name_of(release) + _WITHDRAWN, self._tags.upload(_text(release)))
+        """Marks a claim as given up. The claim itself stays, because a registry may forbid deleting."""
+        self._tags.add_name(self._name_of(release) + _WITHDRAWN, self._tags.upload(_to_text(release)))
 
-    def settle(self, state: ChannelState) -> None:
-        """Writes down what `look` had to work out from the tag, before the tag moves on."""
+    def record_outcome(self, state: ChannelState) -> None:
+        """Writes down what `read_state` could tell only from the tag. This must happen before the tag moves again."""
         if state.live and any(claim.release == state.live for claim in state.claims):
             self.record(state.live)
         for claim in state.void_claims:
@@ -252,9 +325,28 @@ class RemoteHistory:
                 self.withdraw(claim.release)
 
 
-def _is_given_up(claim: Claim, later: Claim) -> bool:
+def _confirmed_or_later(confirmed: Claim, claims: Sequence[Claim], is_tagged: _IsTagged) -> Release:
+    """The confirmed release, unless the tag has moved on to the image of a later claim."""
+    if is_tagged(confirmed.release):
+        return confirmed.release
+    for claim in claims:
+        # A slow writer of an earlier turn may have moved the tag since, but its claim does not count.
+        if not claim.is_withdrawn and _may_be_later(claim, confirmed) and is_tagged(claim.release):
+            return claim.release
+    return confirmed.release
+
+
+def _may_be_later(claim: Claim, other: Claim) -> bool:
+    # A claim by envbuild 0.1 has no turn to compare.
+    if claim.turn is None or other.turn is None:
+        return True
+    return claim.turn > other.turn
+
+
+def _is_abandoned(claim: Claim, *, later: Claim) -> bool:
+    """An interrupted import has claimed a higher release number than the writer after it does."""
     return not claim.is_recorded and claim.release.number > later.release.number
 
 
-def _text(release: Release) -> str:
+def _to_text(release: Release) -> str:
     return json.dumps(release.compact())

@@ -212,7 +212,7 @@ def test_a_writer_so_slow_that_it_was_taken_for_dead_puts_the_tag_back(team):
 def test_a_long_history_costs_one_list_and_one_request_a_record_and_then_only_what_is_new(plain):
     ids = plain.released("a", "b")
     _, remote = plain.remote_history()
-    live = remote.look(lambda: None, lambda *_: False).live
+    live = remote.read_state(lambda: None, lambda *_: False).live
     for number in range(148):
         live = after(live, "promote", ids[number % 2], "rig")
         remote.record(live)

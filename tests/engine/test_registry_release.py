@@ -53,7 +53,7 @@ def test_one_machine_builds_and_another_with_the_card_gives_the_evidence(project
     project("promote", manifest, f"{front.host}/train:prod")
 
 
-def test_a_hollow_image_is_found_refused_and_mended_by_a_machine_that_has_it(project, new_project, engine26, front):
+def test_missing_layers_are_found_and_repaired_by_a_machine_that_has_them(project, new_project, engine26, front):
     channel = f"{front.host}/train:prod"
     a, b = project.generations("1", "2")
     project("promote", a, channel)
@@ -64,8 +64,9 @@ def test_a_hollow_image_is_found_refused_and_mended_by_a_machine_that_has_it(pro
     ]
     ours[max(layers, key=len)[-1]["digest"].removeprefix("sha256:")].unlink()
     stranger = new_project(engine26, "stranger")
-    assert "hollow" in stranger.error("verify", f"{channel}~1") and "hollow" in stranger.error("verify", channel)
-    assert "hollow" in stranger("rollback", channel, code=None)["error"]["message"]
+    assert "has missing layers" in stranger.error("verify", f"{channel}~1")
+    assert "has missing layers" in stranger.error("verify", channel)
+    assert "has missing layers" in stranger("rollback", channel, code=None)["error"]["message"]
     assert stranger.history(channel) == [("promote", a), ("promote", b)]
     project("rollback", channel)
     stranger("verify", channel)

@@ -1,1 +1,1 @@
-"""Signatures: the cosign program, where they are kept, and what they prove."""
+"""Signatures: making and verifying them with cosign, and keeping them in a registry."""

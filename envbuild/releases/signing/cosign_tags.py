@@ -7,26 +7,29 @@ from typing import Any
 
 from envbuild.model.image import Image
 from envbuild.model.signature import Signature
-from envbuild.places.blobs import OCI_MANIFEST, Blob
+from envbuild.places.blobs import OCI_CONFIG, OCI_MANIFEST, Blob
 from envbuild.places.registry_errors import Blocked
 from envbuild.places.repository import RemoteImage, Repository
 
-_CONFIG_TYPE = "application/vnd.oci.image.config.v1+json"
 _TRIES = 3
+# An entry of a manifest's `layers`. Under these tags, each layer is one signature.
 Layer = dict[str, Any]
 
 
 class CosignTag:
     def __init__(self, repository: Repository, digest: str, *, attestations: bool) -> None:
         self._repository = repository
-        self.name = f"{digest.replace(':', '-')}.{'att' if attestations else 'sig'}"
+        suffix = ".att" if attestations else ".sig"
+        self.name = digest.replace(":", "-") + suffix
 
     def _layers(self) -> list[Layer]:
         image = self._repository.get(self.name)
-        return list(image.data.get("layers") or []) if image else []
+        if not image:
+            return []
+        return list(image.data.get("layers") or [])
 
     def read(self) -> list[Signature]:
-        """Also those that other tools have made."""
+        """The readable signatures under the tag, including those that other tools have made."""
         signatures = []
         for layer in self._layers():
             with suppress(ValueError):
@@ -36,10 +39,11 @@ class CosignTag:
         return [signature for signature in signatures if signature.content]
 
     def lacking(self, signatures: Sequence[Signature]) -> list[Signature]:
+        """Those of the signatures that are not under the tag."""
         return _not_among(self._layers(), signatures)
 
     def extend(self, signatures: Sequence[Signature]) -> None:
-        """What is there stays. Another writer may extend it at this moment, so it is read back."""
+        """Adds signatures to those under the tag. Another writer may replace the tag meanwhile, so it is read back."""
         layers = self._layers()
         for _ in range(_TRIES):
             lacking = _not_among(layers, signatures)
@@ -51,16 +55,18 @@ class CosignTag:
             try:
                 layers = self._layers()
             except Blocked:
+                # The write has succeeded, and a policy forbids reading it back.
                 return
 
     def _write(self, layers: Sequence[Layer]) -> None:
-        image = Image(platform="linux/amd64", layers=[one["digest"].rpartition(":")[2] for one in layers], config={})
+        hashes = [layer["digest"].rpartition(":")[2] for layer in layers]
+        image = Image(platform="linux/amd64", layers=hashes, config={})
         config = Blob.of(image.oci_config(["a signature"] * len(layers)))
         self._repository.upload(config)
         manifest = {
             "schemaVersion": 2,
             "mediaType": OCI_MANIFEST,
-            "config": config.descriptor.as_json(_CONFIG_TYPE),
+            "config": config.descriptor.as_json(OCI_CONFIG),
             "layers": layers,
         }
         self._repository.put(self.name, RemoteImage(json.dumps(manifest).encode(), OCI_MANIFEST))
