@@ -71,6 +71,10 @@ class FileTree:
         node = self.get(path)
         return node is not None and node.kind == "folder"
 
+    def is_file_or_link(self, path: str) -> bool:
+        node = self.get(path)
+        return node is not None and node.kind != "folder"
+
     def real(self, path: str, _followed: int = 0) -> str:
         """Where any absolute path leads, whether or not something is there."""
         if path not in self._real:

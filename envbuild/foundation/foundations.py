@@ -167,12 +167,12 @@ class Foundations:
         if not session.engine.inspect(tag):
             self.fetch(spec, foundation)
             with session.progress.task(f"{spec.cell.name}: building the foundation"):
-                self.build_aside(spec, rendered, tag)
+                self.build_in_scratch(spec, rendered, tag)
         built = session.engine.inspect(tag)
         assert built
         return built
 
-    def build_aside(self, spec: Spec, rendered: Rendered, tag: str, base_tag: str | None = None) -> None:
+    def build_in_scratch(self, spec: Spec, rendered: Rendered, tag: str, base_tag: str | None = None) -> None:
         """On the engine, from a context that is thrown away."""
         with self.session.store.scratch() as folder:
             rendered.context.lay_out(folder / "context")
@@ -183,7 +183,7 @@ class Foundations:
         self,
         spec: Spec,
         rendered: Rendered,
-        file: Path,
+        dockerfile: Path,
         context: Path,
         tag: str,
         options: BuildOptions,
@@ -194,7 +194,9 @@ class Foundations:
         if options.builder and (published := published_base(rendered.base)):
             start = str(published.through(self.mirrors))
         options = options.for_cell(slug(spec.cell.name))
-        self.session.builder.build(Build(file, context, start, tag, rendered.base.platform, self.log(spec), options))
+        self.session.builder.build(
+            Build(dockerfile, context, start, tag, rendered.base.platform, self.log(spec), options)
+        )
 
     def survey(self, spec: Spec, foundation: Foundation) -> Survey:
         python = spec.settings.python

@@ -1,1 +1,1 @@
-"""From a locked cell to its image, written layer by layer, and to the Dockerfile that says the same."""
+"""Turns a locked cell into an image, layer by layer, and into a Dockerfile that builds the same environment."""

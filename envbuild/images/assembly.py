@@ -4,17 +4,18 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from envbuild.engine.client import EngineImage
-from envbuild.foundation.file_tree import FOLDER
+from envbuild.foundation.file_tree import FOLDER, FileTree
 from envbuild.images.bytecode import Compiled, Compiler
 from envbuild.images.environment import Environment
-from envbuild.images.files_layer import files_layer
+from envbuild.images.files_layer import FilesLayer, files_layer
 from envbuild.images.installed_wheel import InstalledWheel
 from envbuild.images.layer_plan import plan_layers
 from envbuild.images.plain_layer import PlainLayer
 from envbuild.images.recipe import LAYOUT_VERSION
+from envbuild.images.run_config import run_config
 from envbuild.images.top_layer import top_layer
 from envbuild.images.wheel_layer import WheelLayerWriter
 from envbuild.images.wheel_layout import Destination
@@ -26,14 +27,21 @@ from envbuild.places.blobs import Blob
 from envbuild.session import Session
 from envbuild.tasks import beside, in_parallel
 
-# Half of them may be waiting for bytecode.
-_WRITERS = min(16, 2 * (os.cpu_count() or 1))
-# In an image's history. `bisect` reads these in stored images, so they never change.
-STEP_PREFIX, FOUNDATION_STEP, FILES_STEP = "envbuild: ", "foundation on ", "files"
+# There are two writers for each core, because half of them may be waiting for bytecode.
+_WRITER_THREADS = min(16, 2 * (os.cpu_count() or 1))
+_LONGEST_WHEELS_STEP = 1000
+
+# These texts go into an image's history. `bisect` reads them in stored images, so they must never change.
+STEP_PREFIX = "envbuild: "
+FOUNDATION_STEP = "foundation on "
+FILES_STEP = "files"
 
 
 @dataclass(frozen=True)
 class WheelLayerInputs:
+    """Everything that decides the bytes of one layer of wheels."""
+
+    # The name and the SHA-256 of each wheel.
     wheels: list[tuple[str, str]]
     destination: Destination
     moved: dict[str, str]
@@ -46,12 +54,17 @@ class WheelLayerInputs:
 
 @dataclass(frozen=True)
 class Assembled:
-    """With `post_install`, this is the image that those steps start from."""
-
+    # If the cell has `post_install`, this is the image that those steps start from.
     image: Image
     size: int
-    # The paths that `files` has written, and their sources.
+    # Each path that `files` has written, with its source on this machine.
     copied: dict[str, Path]
+
+
+class _Layer(NamedTuple):
+    digest: str
+    # What the image's history says about the layer.
+    step: str
 
 
 @dataclass(frozen=True)
@@ -61,121 +74,138 @@ class Assembler:
     locked: LockedCell
     environment: Environment
     foundation: EngineImage
-    # Called with each new layer of wheels as soon as it is whole.
+    # This is called with each new layer of wheels as soon as the layer is written.
     on_layer: Callable[[Blob], None] | None = None
 
     def assemble(self, copies: Sequence[tuple[Path, str]]) -> Assembled:
-        """`copies` are the sources and targets of `files`."""
-        settings, images = self.spec.settings, self.session.images
-        above = layers_above_wheels(self.spec) + len(self.environment.editables)
-        plan = plan_layers(self.locked.wheels, len(self.foundation.content.layers) + above)
-        groups = [[self.environment.wheels[wheel.name] for wheel in group] for group in plan]
-        layers = self._wheel_layers(groups)
-        history = [f"wheels: {' '.join(wheel.name for wheel in group)}"[:1000] for group in groups]
+        """`copies` holds the source and the target of each entry of `files`."""
+        layers = self._wheel_layers()
 
-        top = top_layer(self.environment, self._bytecode_now)
-        layers.append(self._keep(top))
-        history.append("removals, and /envbuild")
+        top = top_layer(self.environment, self._compile_and_read_bytecode)
+        layers.append(_Layer(self._store_plain_layer(top), "removals, and /envbuild"))
 
         for source in self.environment.editables:
-            layers.append(self._keep(source.layer(top.tree)))
-            history.append(f"source of {source.name}")
+            layers.append(_Layer(self._store_plain_layer(source.layer(top.tree)), f"source of {source.name}"))
 
-        for folder in sorted(self.environment.placement.folders) if copies or settings.workdir else ():
-            top.tree.put(folder, top.tree.get(folder) or FOLDER)
-        written = files_layer(top.tree, copies, None if settings.post_install else settings.workdir)
-        if written.layer:
-            layers.append(self._keep(written.layer))
-            history.append(FILES_STEP)
+        files = self._files_layer(top.tree, copies)
+        if files.layer:
+            layers.append(_Layer(self._store_plain_layer(files.layer), FILES_STEP))
 
-        below = self.foundation.content
-        image = Image(platform=below.platform, layers=[*below.layers, *layers], config=self._config())
-        inherited = [FOUNDATION_STEP + self.locked.foundation.base.image] * len(below.layers)
-        if not images.has(image.id):
-            images.add_config(image, image.oci_config([STEP_PREFIX + step for step in (*inherited, *history)]))
-        return Assembled(image, self.foundation.size + sum(map(images.unpacked_size, layers)), written.sources)
+        image = self._store_image(layers)
+        size = self.foundation.size + sum(self.session.images.unpacked_size(layer.digest) for layer in layers)
+        return Assembled(image, size, files.sources)
 
-    def _config(self) -> dict[str, Any]:
-        settings, base_user = self.spec.settings, self.locked.foundation.base.user
-        config = dict(self.foundation.content.config)
-        config["Env"] = [f"{name}={value}" for name, value in self.environment.variables.items()]
-        if settings.post_install:
-            # The Dockerfile's last steps set the rest.
-            return config | ({"User": "root"} if base_user else {})
+    def _store_image(self, new_layers: Sequence[_Layer]) -> Image:
+        foundation = self.foundation.content
+        base = self.locked.foundation.base
+        layers = [_Layer(digest, FOUNDATION_STEP + base.image) for digest in foundation.layers]
+        layers += new_layers
+        image = Image(
+            platform=foundation.platform,
+            layers=[layer.digest for layer in layers],
+            config=run_config(foundation.config, self.spec, base, self.environment.variables),
+        )
+        if not self.session.images.has(image.id):
+            history = [STEP_PREFIX + layer.step for layer in layers]
+            self.session.images.add_config(image, image.oci_config(history))
+        return image
 
-        config["Labels"] = config.get("Labels", {}) | self.spec.labels(self.locked.foundation.base)
-        ports = [port if "/" in port else f"{port}/tcp" for port in settings.expose]
-        config["ExposedPorts"] = config.get("ExposedPorts", {}) | {port: {} for port in ports}
-        config["Volumes"] = config.get("Volumes", {}) | {path: {} for path in settings.volumes}
-        config["User"] = settings.user or base_user
-        config["WorkingDir"] = settings.workdir or config.get("WorkingDir")
-        if settings.entrypoint is not None:
-            # As in a Dockerfile, the base's command was for the base's entrypoint.
-            config |= {"Entrypoint": settings.entrypoint, "Cmd": None}
-        if settings.cmd is not None:
-            config["Cmd"] = settings.cmd
-        return {key: value for key, value in config.items() if value}
+    def _files_layer(self, tree: FileTree, copies: Sequence[tuple[Path, str]]) -> FilesLayer:
+        settings = self.spec.settings
+        if copies or settings.workdir:
+            # A target may be a folder that only a wheel has, and the tree does not list those yet.
+            for folder in sorted(self.environment.placement.folders):
+                tree.put(folder, tree.get(folder) or FOLDER)
+        # With `post_install`, the Dockerfile's WORKDIR makes the working folder.
+        workdir = None if settings.post_install else settings.workdir
+        return files_layer(tree, copies, workdir)
 
     @property
     def _compiler(self) -> Compiler:
         session = self.session
         return session.once.do("compiler", lambda: Compiler(session.runner, session.store))
 
-    def _wheel_layers(self, groups: Sequence[list[InstalledWheel]]) -> list[str]:
-        inputs = list(map(self._inputs, groups))
-        layers = [self._written(one) for one in inputs]
-        unwritten = [index for index, layer in enumerate(layers) if not layer]
-
-        def write(index: int) -> None:
-            key = inputs[index].key
-            layers[index] = self.session.once.do(("layer", key), lambda: self._write(groups[index], inputs[index]))
-
-        claimed = self._compiler.claim(wheel for index in unwritten for wheel in groups[index])
-        beside(
-            lambda: self._compiler.compile(claimed, self.foundation.id), lambda: in_parallel(write, unwritten, _WRITERS)
-        )
-        return layers
-
-    def _inputs(self, wheels: Sequence[InstalledWheel]) -> WheelLayerInputs:
-        moved = self.environment.placement.moved
-        return WheelLayerInputs(
-            wheels=[(wheel.name, wheel.locked.sha256) for wheel in wheels],
-            destination=wheels[0].destination,
-            moved={folder: real for wheel in wheels for folder, real in moved[wheel.name].items()},
-        )
-
-    def _written(self, inputs: WheelLayerInputs) -> str:
-        """The layer's digest if the store has it; else empty."""
-        layer = self.session.store.recall(["layer", inputs.key])
-        return layer if layer and self.session.images.has(layer) else ""
-
-    def _write(self, wheels: Sequence[InstalledWheel], inputs: WheelLayerInputs) -> str:
-        writer = WheelLayerWriter(inputs.moved, self._compiler.bytecode)
-        sha256 = self.session.store.add(writer.gzip(wheels))
-        self.session.images.note(writer.tar.sha256, sha256, "gzip", writer.tar.size)
-        self.session.store.remember(["layer", inputs.key], writer.tar.sha256)
-        if self.on_layer and (blob := self.session.images.blob(writer.tar.sha256)):
-            self.on_layer(blob)
-        return writer.tar.sha256
-
-    def _bytecode_now(self, wheel: InstalledWheel) -> Iterable[Compiled]:
+    def _compile_and_read_bytecode(self, wheel: InstalledWheel) -> Iterable[Compiled]:
         self._compiler.compile(self._compiler.claim([wheel]), self.foundation.id)
         return self._compiler.bytecode(wheel)
 
-    def _keep(self, layer: PlainLayer) -> str:
-        """Many cells and renders have the same `files`, which may be large."""
-        images, key = self.session.images, ["layer", layer.key]
-        with self.session.locks.of(layer.key):
-            known = self.session.store.recall(key)
-            if not (known and images.has(known)):
-                known = images.add_layer(layer.tar(), "none")
-                self.session.store.remember(key, known)
-        return str(known)
+    def _plan_wheel_layers(self) -> list[list[InstalledWheel]]:
+        layers_below = len(self.foundation.content.layers)
+        layers_above = _most_layers_above_wheels(self.spec) + len(self.environment.editables)
+        plan = plan_layers(self.locked.wheels, layers_below + layers_above)
+        return [self.environment.installed(group) for group in plan]
+
+    def _wheel_layers(self) -> list[_Layer]:
+        """Write the layers of wheels that the store lacks, while a container compiles their bytecode."""
+        groups = self._plan_wheel_layers()
+        inputs = [self._inputs(group) for group in groups]
+        digests = [self._stored_layer(layer_inputs.key) for layer_inputs in inputs]
+        missing = [index for index, digest in enumerate(digests) if not digest]
+
+        def write(index: int) -> None:
+            key = ("layer", inputs[index].key)
+            digests[index] = self.session.once.do(key, lambda: self._write_wheel_layer(groups[index], inputs[index]))
+
+        claimed = self._compiler.claim(wheel for index in missing for wheel in groups[index])
+        beside(
+            lambda: self._compiler.compile(claimed, self.foundation.id),
+            lambda: in_parallel(write, missing, _WRITER_THREADS),
+        )
+        return [_Layer(digest, _wheels_step(group)) for digest, group in zip(digests, groups, strict=True)]
+
+    def _inputs(self, wheels: Sequence[InstalledWheel]) -> WheelLayerInputs:
+        moved: dict[str, str] = {}
+        for wheel in wheels:
+            moved |= self.environment.placement.moved[wheel.name]
+        return WheelLayerInputs(
+            wheels=[(wheel.name, wheel.locked.sha256) for wheel in wheels],
+            destination=wheels[0].destination,
+            moved=moved,
+        )
+
+    def _stored_layer(self, key: str) -> str:
+        """Return the digest of the layer with this key, or an empty text if the store does not have the layer."""
+        digest = self.session.store.recall(["layer", key])
+        if digest and self.session.images.has(digest):
+            return str(digest)
+        return ""
+
+    def _write_wheel_layer(self, wheels: Sequence[InstalledWheel], inputs: WheelLayerInputs) -> str:
+        writer = WheelLayerWriter(inputs.moved, self._compiler.bytecode)
+        compressed_digest = self.session.store.add(writer.gzip(wheels))
+        digest = writer.tar.sha256
+        self.session.images.note(digest, compressed_digest, "gzip", writer.tar.size)
+        self.session.store.remember(["layer", inputs.key], digest)
+        if self.on_layer:
+            blob = self.session.images.blob(digest)
+            if blob:
+                self.on_layer(blob)
+        return digest
+
+    def _store_plain_layer(self, layer: PlainLayer) -> str:
+        """Write the layer unless the store has it. Many cells and renders have the same `files`, which may be large."""
+        key = layer.key
+        with self.session.locks.of(key):
+            digest = self._stored_layer(key)
+            if not digest:
+                digest = self.session.images.add_layer(layer.tar(), "none")
+                self.session.store.remember(["layer", key], digest)
+        return digest
 
 
-def layers_above_wheels(spec: Spec) -> int:
-    """At most: the top layer, one for `files`, one for each step of `post_install`, and one for the working folder."""
+def _wheels_step(wheels: Sequence[InstalledWheel]) -> str:
+    names = " ".join(wheel.name for wheel in wheels)
+    return f"wheels: {names}"[:_LONGEST_WHEELS_STEP]
+
+
+def _most_layers_above_wheels(spec: Spec) -> int:
+    """Count the layers that may follow the wheels, apart from those of editable installs."""
     settings = spec.settings
-    if settings.post_install:
-        return 1 + bool(settings.files) + len(settings.post_install) + bool(settings.workdir)
-    return 1 + bool(settings.files or settings.workdir)
+    # Every image has the top layer.
+    count = 1 + len(settings.post_install)
+    if settings.files or settings.workdir:
+        count += 1
+    # After `post_install`, the working folder cannot share the layer of `files`.
+    if settings.post_install and settings.files and settings.workdir:
+        count += 1
+    return count

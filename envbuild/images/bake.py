@@ -1,4 +1,4 @@
-"""The file for `docker buildx bake`. All matrices that are rendered into one folder share it."""
+"""Writes the file for `docker buildx bake`. All matrices that are rendered into one folder share this file."""
 
 import json
 import re
@@ -17,66 +17,70 @@ Target = dict[str, Any]
 def update_bake_file(
     folder: Path, name: str, cells: Mapping[str, tuple[Path, str]], kept: Collection[str], progress: Progress
 ) -> None:
-    """`folder` is the matrix's. `cells` maps a cell's name to its Dockerfile and platform.
+    """Replace the targets of the matrix `name`, whose Dockerfiles are in `folder`.
 
-    Of the matrix's other cells, those in `kept` keep their targets.
+    `cells` maps the name of each rendered cell to its Dockerfile and its platform.
+    `kept` names the matrix's cells that were not rendered this time, and that keep their earlier targets.
     """
     path = folder.parent / files.BAKE_FILE
     targets: dict[str, Target] = {}
     for cell, (dockerfile, platform) in cells.items():
-        targets[_unused(_identifier(cell), targets)] = {
-            "context": _literal(folder / "context"),
-            "dockerfile": _literal(dockerfile),
+        target_name = _unique_name(_identifier(cell), targets)
+        targets[target_name] = {
+            "context": _escaped(folder / "context"),
+            "dockerfile": _escaped(dockerfile),
             "platforms": [platform],
             "network": "none",
             "tags": [f"{name}:{slug(cell)[:120]}.bake"],
         }
     with locks.held(folder.parent, f"another change to {path}", progress):
-        for earlier_name, target in _earlier_targets(path).items():
-            cell_folder = _dockerfile(target).parent
+        for target_name, target in _earlier_targets(path).items():
+            cell_folder = _dockerfile_of(target).parent
             if cell_folder.parent == folder and cell_folder.name not in kept:
                 continue
-            # A cell's plain name is for the matrix that was rendered last.
-            if earlier_name in targets:
-                earlier_name = _unused(f"{_matrix(target)}-{earlier_name}", targets)
-            targets[earlier_name] = target
-        files.write_text(
-            path, json.dumps({"group": _groups(targets), "target": targets}, indent=2, sort_keys=True) + "\n"
-        )
+            # If two matrices have a cell of the same name, the matrix that was rendered last gets the plain name.
+            if target_name in targets:
+                target_name = _unique_name(f"{_matrix_of(target)}-{target_name}", targets)
+            targets[target_name] = target
+        document = {"group": _groups(targets), "target": targets}
+        files.write_text(path, json.dumps(document, indent=2, sort_keys=True) + "\n")
 
 
 def _earlier_targets(path: Path) -> dict[str, Target]:
-    """Those whose Dockerfile is still in this folder. A file that cannot be read is written anew."""
-    found = {}
+    """Read the targets whose Dockerfiles are still in the bake file's folder. A damaged bake file is started again."""
+    targets = {}
     with suppress(FileNotFoundError, ValueError, KeyError):
         for name, target in json.loads(path.read_bytes())["target"].items():
-            if _dockerfile(target).is_relative_to(path.parent) and _dockerfile(target).is_file():
-                found[name] = target
-    return found
+            dockerfile = _dockerfile_of(target)
+            if dockerfile.is_relative_to(path.parent) and dockerfile.is_file():
+                targets[name] = target
+    return targets
 
 
 def _groups(targets: Mapping[str, Target]) -> dict[str, object]:
     groups = {"default": sorted(targets)}
     for name in sorted(targets):
-        groups.setdefault(f"matrix-{_matrix(targets[name])}", []).append(name)
+        groups.setdefault(f"matrix-{_matrix_of(targets[name])}", []).append(name)
     return {group: {"targets": names} for group, names in groups.items()}
 
 
-def _unused(name: str, targets: Collection[str]) -> str:
-    return f"{name}-{len(targets)}" if name in targets else name
+def _unique_name(name: str, taken: Collection[str]) -> str:
+    return f"{name}-{len(taken)}" if name in taken else name
 
 
 def _identifier(text: str) -> str:
     return re.sub(r"[^\w-]", "_", text)
 
 
-def _matrix(target: Target) -> str:
-    return _identifier(_dockerfile(target).parent.parent.name)
+def _matrix_of(target: Target) -> str:
+    """A Dockerfile's path ends with MATRIX/CELL/Dockerfile."""
+    return _identifier(_dockerfile_of(target).parent.parent.name)
 
 
-def _literal(path: Path) -> str:
+def _escaped(path: Path) -> str:
+    """bake would read `${` and `%{` as the start of a template."""
     return str(path.absolute()).replace("${", "$${").replace("%{", "%%{")
 
 
-def _dockerfile(target: Target) -> Path:
+def _dockerfile_of(target: Target) -> Path:
     return Path(target["dockerfile"].replace("$${", "${").replace("%%{", "%{"))

@@ -1,4 +1,4 @@
-"""Builds one cell's image, by whichever way it takes."""
+"""Builds one cell's image: with envbuild's own layer writer, with BuildKit, or with both."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -43,8 +43,9 @@ class CellBuilder:
         return render_cell(self.spec, self.locked, self.environment, activated, self.session.store)
 
     def write(self) -> Recipe:
-        """The Dockerfile and its context, which `build` needs."""
-        rendered, environment = self.rendered, self.environment
+        """Write the Dockerfile and its context. `build` needs both."""
+        rendered = self.rendered
+        environment = self.environment
         rendered.context.lay_out(self.context)
         write_dockerfile(self.dockerfile, rendered.text)
         return Recipe(
@@ -58,21 +59,27 @@ class CellBuilder:
 
     @contextmanager
     def build(self, options: BuildOptions) -> Iterator[Built]:
-        """An image on the engine has a tag only while the block runs."""
+        """Build the image. If BuildKit leaves it on the engine, it has a tag there only until the block ends."""
         if options.needs_buildx:
+            # BuildKit builds the whole Dockerfile.
             with self._temporary_tag() as tag:
-                self.foundations.build(self.spec, self.rendered, self.dockerfile, self.context, tag, options)
-                yield self._inspected(tag)
+                self.foundations.build(
+                    self.spec, self.rendered, dockerfile=self.dockerfile, context=self.context, tag=tag, options=options
+                )
+                yield self._inspect(tag)
         elif self.spec.settings.post_install:
-            with self._temporary_tag() as start, self._temporary_tag() as tag:
-                copy(self._assemble().image, [self.session.images], self.session.runner.place(start))
-                steps = render_last_steps(self.spec, self.locked, self.session.store)
-                self.foundations.build_aside(self.spec, steps, tag, start)
-                yield self._inspected(tag)
+            # envbuild writes the layers, and BuildKit runs the commands on top of them.
+            with self._temporary_tag() as assembled_tag, self._temporary_tag() as tag:
+                copy(self._assemble().image, [self.session.images], self.session.runner.place(assembled_tag))
+                last_steps = render_last_steps(self.spec, self.locked, self.session.store)
+                self.foundations.build_in_scratch(self.spec, last_steps, tag, base_tag=assembled_tag)
+                yield self._inspect(tag)
         else:
+            # envbuild writes every layer, and the image is only in the store.
             assembled = self._assemble()
             survey = self.foundations.survey(self.spec, self.locked.foundation)
-            yield Built(assembled.image, computed_inventory(self.environment, survey, assembled.copied), assembled.size)
+            inventory = computed_inventory(self.environment, survey, assembled.copied)
+            yield Built(assembled.image, inventory, assembled.size)
 
     @contextmanager
     def _temporary_tag(self) -> Iterator[str]:
@@ -80,19 +87,30 @@ class CellBuilder:
             yield tag
 
     def _assemble(self) -> Assembled:
-        foundation = self.foundations.image(self.spec, self.locked.foundation)
-        copies = [(self.context / source, target) for source, target in self.rendered.copies]
-        return Assembler(self.session, self.spec, self.locked, self.environment, foundation, self.on_layer).assemble(
-            copies
+        assembler = Assembler(
+            session=self.session,
+            spec=self.spec,
+            locked=self.locked,
+            environment=self.environment,
+            foundation=self.foundations.image(self.spec, self.locked.foundation),
+            on_layer=self.on_layer,
         )
+        copies = [(self.context / source, target) for source, target in self.rendered.copies]
+        return assembler.assemble(copies)
 
-    def _inspected(self, tag: str) -> Built:
-        """A shell may have done anything, so the inventory is taken and not worked out."""
-        found = self.session.engine.inspect(tag)
-        assert found
-        if trouble := found.content.why_unloadable:
-            message = f"The image could never be restored: {trouble}."
+    def _inspect(self, tag: str) -> Built:
+        """Describe an image from BuildKit. A shell may have changed anything, so a container takes the inventory."""
+        image = self.session.engine.inspect(tag)
+        assert image
+        if reason := image.content.why_unloadable:
+            message = f"The image could never be restored: {reason}."
             raise Refused("too-many-layers", message, "Use a base with fewer layers.")
-        toolchains, home = [self.spec.stack.toolchain], self.environment.users_home
-        inventory, (sdk,) = take_inventory(self.session.runner, tag, ENVIRONMENT_PYTHON, toolchains, env=home)
-        return Built(found.content, inventory.model_copy(update={"sdk": sdk}), found.size, found.id)
+        inventory, sdk_versions = take_inventory(
+            self.session.runner,
+            tag,
+            ENVIRONMENT_PYTHON,
+            toolchains=[self.spec.stack.toolchain],
+            env=self.environment.home_variable,
+        )
+        inventory = inventory.model_copy(update={"sdk": sdk_versions[0]})
+        return Built(image.content, inventory, image.size, docker_id=image.id)

@@ -1,4 +1,4 @@
-"""What building a cell gives."""
+"""The result of building a cell."""
 
 from dataclasses import dataclass
 
@@ -11,5 +11,5 @@ class Built:
     image: Image
     inventory: Inventory
     size: int | None
-    # Set if BuildKit has left it on the engine.
+    # This is set if BuildKit built the image and left it on the engine.
     docker_id: str | None = None

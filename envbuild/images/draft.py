@@ -5,9 +5,9 @@ from typing import NamedTuple
 from envbuild.buildkit.templating import render
 from envbuild.errors import Refused
 from envbuild.foundation.draft import draft_values
-from envbuild.images.dockerfile import copy_target
 from envbuild.images.draft_builds import BUILT, DraftBuild, as_requirement, needs_own_step
 from envbuild.images.draft_sources import pip_options, source_of
+from envbuild.images.files_layer import copy_target
 from envbuild.matrix.cell_packages import name_of
 from envbuild.model import versions
 from envbuild.model.cell import Spec

@@ -1,4 +1,4 @@
-"""Groups wheels into layers, so that a small change moves only a small layer."""
+"""Groups wheels into layers, so that a small change to the lock changes only a small layer."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -7,67 +7,88 @@ from envbuild.errors import Refused
 from envbuild.model.image import MOST_LAYERS
 from envbuild.model.lock import LockedWheel
 
+# Wheels of at least this size, such as torch, are expected to change seldom.
 HEAVY_BYTES = 4 << 20
-# What the wheels of one layer may weigh together, compressed, while there is room for that many layers.
+# The limit on the compressed size of wheels that share a layer. It is raised when there would be too many layers.
 _LAYER_BYTES = 1 << 20
 _MOST_WHEEL_LAYERS = 80
-# People build on these images, so the last layers are used only when a deep base leaves nothing else.
+# Users build on these images, so some layers are left for them.
 _SPARE_LAYERS = 25
+# On a deep base, the wheels may have this many layers even if that uses up spare ones.
 _FEWEST_WHEEL_LAYERS = 8
 
 Group = list[LockedWheel]
 
 
 def install_groups(wheels: Sequence[LockedWheel]) -> list[Group]:
-    """The heavy wheels with all that they need, which seldom change; then the rest. Each is in order of name."""
-    needs = {wheel.name: wheel.needs for wheel in wheels}
-    steady = {wheel.name for wheel in wheels if wheel.size >= HEAVY_BYTES}
-    unvisited = list(steady)
-    while unvisited:
-        new = set(needs.get(unvisited.pop(), ())) - steady
-        steady |= new
-        unvisited += new
-
+    """Return up to two groups, each sorted by name: the heavy wheels with their dependencies, and then the rest."""
+    stable_names = _heavy_wheels_and_dependencies(wheels)
     by_name = sorted(wheels, key=lambda wheel: wheel.name)
-    first = [wheel for wheel in by_name if wheel.name in steady]
-    rest = [wheel for wheel in by_name if wheel.name not in steady]
-    return [group for group in (first, rest) if group]
+    stable = [wheel for wheel in by_name if wheel.name in stable_names]
+    rest = [wheel for wheel in by_name if wheel.name not in stable_names]
+    return [group for group in (stable, rest) if group]
+
+
+def _heavy_wheels_and_dependencies(wheels: Sequence[LockedWheel]) -> set[str]:
+    needs = {wheel.name: wheel.needs for wheel in wheels}
+    names = {wheel.name for wheel in wheels if wheel.size >= HEAVY_BYTES}
+    unvisited = list(names)
+    while unvisited:
+        for dependency in needs.get(unvisited.pop(), ()):
+            if dependency not in names:
+                names.add(dependency)
+                unvisited.append(dependency)
+    return names
 
 
 def plan_layers(wheels: Sequence[LockedWheel], other_layers: int) -> list[Group]:
-    """The lowest first. `other_layers` counts the foundation's, and those that follow the wheels."""
+    """Return the wheels of each layer, lowest first. `other_layers` counts the layers below and above the wheels."""
     groups = install_groups(wheels)
-    room = MOST_LAYERS - other_layers
-    if room < len(groups):
+    free_layers = MOST_LAYERS - other_layers
+    if free_layers < len(groups):
         message = f"The image would have {other_layers + len(groups)} layers, and Docker loads at most {MOST_LAYERS}."
         raise Refused("too-many-layers", message, "Use a base with fewer layers, or join the steps of `post_install`.")
-    most = min(room, _MOST_WHEEL_LAYERS, max(room - _SPARE_LAYERS, _FEWEST_WHEEL_LAYERS))
+    preferred = max(free_layers - _SPARE_LAYERS, _FEWEST_WHEEL_LAYERS)
+    most_layers = min(preferred, free_layers, _MOST_WHEEL_LAYERS)
 
-    limit = _LAYER_BYTES
-    while len(layers := _layers(groups, limit)) > most:
-        # In small steps, so that when one more wheel tips the count, few layers change.
-        limit += limit // 8
+    size_limit = _LAYER_BYTES
+    layers = _layers_within(groups, size_limit)
+    while len(layers) > most_layers:
+        # The limit grows in small steps, so that few layers change when one more wheel makes it grow.
+        size_limit += size_limit // 8
+        layers = _layers_within(groups, size_limit)
     return layers
 
 
-def _layers(groups: Sequence[Group], limit: int) -> list[Group]:
-    """An engine unpacks again every layer above one that has changed, so the largest go lowest."""
-    alone = sorted((wheel for group in groups for wheel in group if wheel.size > limit), key=lambda one: -one.size)
-    layers = [[wheel] for wheel in alone]
+def _layers_within(groups: Sequence[Group], size_limit: int) -> list[Group]:
+    """Give each wheel over the limit a layer of its own, and let the smaller wheels of a group share layers."""
+    large: Group = []
+    shared_layers: list[Group] = []
     for group in groups:
-        layers += _split([wheel for wheel in group if wheel.size <= limit], limit)
-    return layers
+        large += [wheel for wheel in group if wheel.size > size_limit]
+        small = [wheel for wheel in group if wheel.size <= size_limit]
+        shared_layers += _split_by_name(small, size_limit)
+    # When a layer changes, an engine unpacks every layer above it again. So the largest wheels go lowest.
+    large.sort(key=lambda wheel: -wheel.size)
+    return [[wheel] for wheel in large] + shared_layers
 
 
-def _split(wheels: Group, limit: int, bit: int = 0) -> Iterator[Group]:
-    """By the hashes of their names, so that a wheel which comes, goes or grows moves no other layer's wheels."""
-    if sum(wheel.size for wheel in wheels) <= limit:
-        if wheels:
-            yield wheels
+def _split_by_name(wheels: Group, size_limit: int, bit: int = 0) -> Iterator[Group]:
+    """Halve the wheels until each part is within the limit.
+
+    One bit of the hash of a wheel's name chooses its half. So when a wheel is added, is removed or grows,
+    the wheels of other layers stay where they are.
+    """
+    if not wheels:
+        return
+    if sum(wheel.size for wheel in wheels) <= size_limit:
+        yield wheels
         return
     for side in (0, 1):
-        yield from _split([wheel for wheel in wheels if _name_bit(wheel.name, bit) == side], limit, bit + 1)
+        half = [wheel for wheel in wheels if _hash_bit(wheel.name, bit) == side]
+        yield from _split_by_name(half, size_limit, bit + 1)
 
 
-def _name_bit(name: str, bit: int) -> int:
-    return int.from_bytes(hashlib.sha256(name.encode()).digest(), "big") >> bit & 1
+def _hash_bit(name: str, bit: int) -> int:
+    name_hash = int.from_bytes(hashlib.sha256(name.encode()).digest(), "big")
+    return (name_hash >> bit) & 1

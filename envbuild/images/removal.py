@@ -1,4 +1,4 @@
-"""What goes from the base: the packages that wheels replace, and those that `remove` names."""
+"""Works out which files leave the base: those of the packages that wheels replace, or that `remove` names."""
 
 import posixpath
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -13,141 +13,192 @@ from envbuild.images.installed_wheel import InstalledWheel
 
 @dataclass
 class Removal:
-    # What is left. Cells share it, so it is changed no further.
+    # The base without the removed files. Several cells share this tree, so copy it before changing it.
     tree: FileTree
-    # Of the packages that go with no wheel in their place.
+    # The packages that `remove` names. No wheel takes their place.
     names: Collection[str]
-    # Files, and folders that go whole.
+    # The removed files. A folder that is removed whole stands for all that is in it.
     paths: list[str] = field(default_factory=list)
-    # For the Dockerfile: the packages that pip can uninstall, and the paths of those that it would get wrong.
+    # For the Dockerfile: the packages that pip can uninstall, and the paths of the packages that it would get wrong.
     by_pip: list[str] = field(default_factory=list)
     by_path: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Uninstaller:
     contents: Contents
     python: Python
     tree: FileTree
-    # Those that replace a package of the base, by its name.
-    wheels: Mapping[str, InstalledWheel]
+    # The wheels that replace a package of the base, by name.
+    replacements: Mapping[str, InstalledWheel]
+    # The packages that `remove` names.
     removed: Collection[str]
 
-    def remove(self) -> Removal:
-        """Takes the packages out of the tree."""
-        records: dict[str, list[Distribution]] = {}
-        for distribution in self.contents.distributions:
-            records.setdefault(distribution.name, []).append(distribution)
+    def uninstall(self) -> Removal:
+        """Take the packages out of `tree`."""
+        # A base may have several copies of a package. Python imports the first.
+        copies_by_name: dict[str, list[Distribution]] = {}
+        for package in self.contents.distributions:
+            copies_by_name.setdefault(package.name, []).append(package)
 
         removal = Removal(self.tree, self.removed)
-        for name, namesakes in sorted(records.items()):
-            removal.warnings += _doubts_about_version(namesakes)
+        for name, copies in sorted(copies_by_name.items()):
+            removal.warnings += _ambiguous_version_warnings(copies)
             if name in self.removed:
-                self._require_removable(namesakes)
-            if self._goes(name) and (old := list(filter(self._is_removable, namesakes))):
-                self._remove(old, namesakes[0], removal)
+                self._require_removable(copies)
+            if not self._is_leaving(name):
+                continue
+            if removable := [package for package in copies if self._is_removable(package)]:
+                self._uninstall_package(removable, copies[0], removal)
         return removal
 
-    def _goes(self, name: str) -> bool:
-        return name in self.wheels or name in self.removed
+    def _is_leaving(self, name: str) -> bool:
+        return name in self.replacements or name in self.removed
 
-    def _require_removable(self, namesakes: list[Distribution]) -> None:
-        """No wheel will hide a copy that stays."""
-        for one in namesakes:
-            if not self._is_removable(one):
-                message = f"`remove` cannot take out the base's {one}: pip does not uninstall from {one.site}."
-                raise Refused("not-removable", message, "Uninstall it in `pre_install`, with what installed it.")
+    def _require_removable(self, copies: list[Distribution]) -> None:
+        """`remove` must take out every copy, because no wheel will hide a copy that stays."""
+        for package in copies:
+            if not self._is_removable(package):
+                message = f"`remove` cannot take out the base's {package}: pip does not uninstall from {package.site}."
+                hint = "Uninstall it in `pre_install`, with the tool that installed it."
+                raise Refused("not-removable", message, hint)
 
-    def _is_removable(self, distribution: Distribution) -> bool:
-        """What the OS's package manager owns stays, behind the wheel. So does all outside a virtual environment."""
-        folder = posixpath.dirname(distribution.site) if distribution.is_egg else distribution.site
-        if folder in (self.tree.real(self.python.scheme[kind]) for kind in ("purelib", "platlib")):
+    def _is_removable(self, package: Distribution) -> bool:
+        """A package that is not removable stays in the image, and the new wheel hides it."""
+        folder = posixpath.dirname(package.site) if package.is_egg else package.site
+        pips_folders = [self.tree.real(self.python.scheme[key]) for key in ("purelib", "platlib")]
+        if folder in pips_folders:
             return True
-        if self.python.venv and not is_inside(distribution.site, self.tree.real(self.python.venv)):
+        # In a virtual environment, pip changes nothing outside it.
+        if self.python.venv and not is_inside(package.site, self.tree.real(self.python.venv)):
             return False
-        return distribution.has_record and distribution.installer in ("pip", "uv")
+        # Any other installer is probably the package manager of the OS.
+        return package.has_record and package.installer in ("pip", "uv")
 
-    def _remove(self, old: list[Distribution], live: Distribution, removal: Removal) -> None:
-        wheel = self.wheels.get(live.name)
+    def _uninstall_package(self, copies: list[Distribution], imported: Distribution, removal: Removal) -> None:
+        """Remove these copies of one package. `imported` is the copy that Python finds, and may not be among them."""
+        wheel = self.replacements.get(imported.name)
         files: set[str] = set()
-        for distribution in old:
-            files.update(self._files_of(distribution, wheel, removal.warnings))
-        shared = self._shared(files)
-        for other, path in {other.name: path for path, other in sorted(shared.items(), reverse=True)}.items():
-            removal.warnings.append(f"The base's {old[0]} and its {other} both list {path}, so such files stay.")
+        for package in copies:
+            files.update(self._files_of(package, wheel, removal.warnings))
+        shared = self._shared_files(files)
+        removal.warnings += _shared_file_warnings(copies[0], shared)
 
-        paths = self._take_out(self._with_bytecode(files - shared.keys()))
+        paths = self._remove_from_tree(self._with_bytecode(files - shared.keys()))
         removal.paths += paths
-        if old == [live] and live.has_record and not shared:
-            removal.by_pip.append(live.name)
+        # pip uninstalls only the copy that Python finds, needs its RECORD, and would delete shared files too.
+        if copies == [imported] and imported.has_record and not shared:
+            removal.by_pip.append(imported.name)
         else:
             removal.by_path += paths
-        if wheel:
-            for left in self._leftovers(old[0], wheel.modules):
-                removal.warnings.append(
-                    f"{left} stays among the files of {wheel}: the base's {old[0]} does not list it."
-                )
-        else:
-            modules = modules_in(posixpath.relpath(path, old[0].site) for path in files)
-            for left in self._leftovers(old[0], modules):
-                removal.warnings.append(f"{left} stays, and so does its folder: the base's {old[0]} does not list it.")
+        removal.warnings += self._leftover_warnings(copies[0], files, wheel)
 
-    def _files_of(self, distribution: Distribution, wheel: InstalledWheel | None, warnings: list[str]) -> Iterator[str]:
-        if distribution.is_egg:
-            yield from self.tree.files_under(distribution.site)
+    def _files_of(self, package: Distribution, wheel: InstalledWheel | None, warnings: list[str]) -> Iterator[str]:
+        if package.is_egg:
+            yield from self.tree.files_under(package.site)
             return
-        if not distribution.has_record:
-            yield from self.tree.files_under(distribution.info)
-        if distribution.files:
-            yield from (path for path in distribution.files if self.tree.get(path) and not self.tree.is_folder(path))
+        if not package.has_record:
+            # Only a RECORD lists the files of the metadata folder.
+            yield from self.tree.files_under(package.info)
+        if package.files:
+            yield from (path for path in package.files if self.tree.is_file_or_link(path))
             return
-        likely = list(wheel.modules) if wheel else [distribution.name.replace("-", "_")]
-        modules = sorted(filter(str.isidentifier, distribution.top_level or likely))
+
+        modules = _guess_modules(package, wheel)
         purpose = f"To make room for {wheel}" if wheel else "To take it out"
         warnings.append(
-            f"The base's {distribution} has no list of its files ({distribution.info}). {purpose}, "
+            f"The base's {package} has no list of its files ({package.info}). {purpose}, "
             f"these modules are removed: {', '.join(modules) or 'none'}."
         )
-        for name in self.tree.entries(distribution.site):
-            if name.partition(".")[0] in modules and (name.isidentifier() or name.endswith((".py", ".so"))):
-                yield from self.tree.files_under(f"{distribution.site}/{name}")
+        for name in self.tree.entries(package.site):
+            is_importable = name.isidentifier() or name.endswith((".py", ".so"))
+            if is_importable and name.partition(".")[0] in modules:
+                yield from self.tree.files_under(f"{package.site}/{name}")
 
-    def _shared(self, files: set[str]) -> dict[str, Distribution]:
-        """Those that a package which stays lists too. pip would delete them, and break that package."""
-        owners = self.contents.owners
-        return {path: other for path in files for other in owners.get(path, ()) if not self._goes(other.name)}
+    def _shared_files(self, files: set[str]) -> dict[str, Distribution]:
+        """Find the files that a remaining package lists too. Deleting them, as pip does, would break that package."""
+        shared = {}
+        for path in files:
+            for owner in self.contents.owners.get(path, ()):
+                if not self._is_leaving(owner.name):
+                    shared[path] = owner
+        return shared
 
     def _with_bytecode(self, files: set[str]) -> set[str]:
-        sources = [path for path in files if path.endswith(".py")]
-        compiled = [bytecode_of(path, self.python.bytecode_suffix) for path in sources]
-        compiled += [path + ending for path in sources for ending in "co"]
-        return files | set(filter(self.tree.get, compiled))
+        result = set(files)
+        for source in files:
+            if not source.endswith(".py"):
+                continue
+            # Old tools wrote NAME.pyc and NAME.pyo beside the source.
+            for path in (bytecode_of(source, self.python.bytecode_suffix), f"{source}c", f"{source}o"):
+                if self.tree.get(path):
+                    result.add(path)
+        return result
 
-    def _take_out(self, files: set[str]) -> list[str]:
-        """Like pip, it takes a file's folder too, if no other file is left anywhere in it."""
-        folders: set[str] = set()
-        for folder in sorted(set(map(posixpath.dirname, files)), key=len):
-            if folders.isdisjoint(parents(folder)) and all(path in files for path in self.tree.files_under(folder)):
-                folders.add(folder)
-        paths = sorted(folders | {path for path in files if folders.isdisjoint(parents(path))})
+    def _remove_from_tree(self, files: set[str]) -> list[str]:
+        """Return the removed paths. Like pip, this removes a file's folder too if no other file is left under it."""
+        emptied: set[str] = set()
+        # Outer folders come first, so that nothing inside a removed folder is listed again.
+        for folder in sorted({posixpath.dirname(path) for path in files}, key=len):
+            if _is_under_any(folder, emptied):
+                continue
+            if all(path in files for path in self.tree.files_under(folder)):
+                emptied.add(folder)
+        single_files = {path for path in files if not _is_under_any(path, emptied)}
+
+        paths = sorted(emptied | single_files)
         for path in paths:
             self.tree.remove(path)
         return paths
 
-    def _leftovers(self, old: Distribution, modules: Mapping[str, str]) -> Iterator[str]:
-        """For each of these modules' folders, one file in it that no package lists."""
-        for module, path in modules.items():
-            if "/__init__." not in path:
+    def _leftover_warnings(self, package: Distribution, files: set[str], wheel: InstalledWheel | None) -> Iterator[str]:
+        reason = f"the base's {package} does not list it"
+        if wheel:
+            for path in self._leftovers(package, wheel.modules):
+                yield f"{path} stays among the files of {wheel}: {reason}."
+        else:
+            modules = modules_in(posixpath.relpath(path, package.site) for path in files)
+            for path in self._leftovers(package, modules):
+                yield f"{path} stays, and so does its folder: {reason}."
+
+    def _leftovers(self, package: Distribution, modules: Mapping[str, str]) -> Iterator[str]:
+        """For each module that is a folder, yield one file that is left there and that no package lists."""
+        for module, module_file in modules.items():
+            if "/__init__." not in module_file:
                 continue
-            for left in self.tree.files_under(f"{old.site}/{module}"):
-                if "/__pycache__/" not in left and left not in self.contents.owners:
-                    yield left
+            for path in self.tree.files_under(f"{package.site}/{module}"):
+                if "/__pycache__/" not in path and path not in self.contents.owners:
+                    yield path
                     break
 
 
-def _doubts_about_version(namesakes: Sequence[Distribution]) -> Iterator[str]:
-    first = namesakes[0]
-    for other in namesakes[1:]:
+def _is_under_any(path: str, folders: set[str]) -> bool:
+    return not folders.isdisjoint(parents(path))
+
+
+def _guess_modules(package: Distribution, wheel: InstalledWheel | None) -> list[str]:
+    """Guess the top-level modules of a package that has no list of its files."""
+    if package.top_level:
+        names = package.top_level
+    elif wheel:
+        names = list(wheel.modules)
+    else:
+        names = [package.name.replace("-", "_")]
+    return sorted(name for name in names if name.isidentifier())
+
+
+def _shared_file_warnings(package: Distribution, shared: Mapping[str, Distribution]) -> Iterator[str]:
+    """Warn once for each other package, with the first of the shared paths as the example."""
+    examples = {}
+    for path in sorted(shared, reverse=True):
+        examples[shared[path].name] = path
+    for other, path in examples.items():
+        yield f"The base's {package} and its {other} both list {path}, so the files that they share are not removed."
+
+
+def _ambiguous_version_warnings(copies: Sequence[Distribution]) -> Iterator[str]:
+    first, *others = copies
+    for other in others:
         if other.site == first.site and other.version != first.version:
-            yield f"The base's records say both {first} and {other}, in {first.site}: either's files may be there."
+            yield f"The base has records of both {first} and {other} in {first.site}. The files may be from either."

@@ -1,29 +1,27 @@
-"""The files of an image whose layers are in the store, read with no engine and with nothing unpacked."""
+"""Reads the files of an image whose layers are in the store. It needs no engine, and unpacks no layer to disk."""
 
 import posixpath
 import tarfile
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from envbuild import files, tarstream, tasks
 from envbuild.errors import Refused
 from envbuild.foundation.file_tree import FileTree, Node
-from envbuild.images.wheel_layout import WHITEOUT
+from envbuild.images.streams import next_bytes
+from envbuild.images.whiteouts import OPAQUE_WHITEOUT, WHITEOUT, has_whiteout
 from envbuild.places.blobs import decompressed
 from envbuild.places.store import StorePlace
 
-# Raise it when a listing is to hold something else.
+# Raise this number when the content of a stored listing changes.
 _LISTING_VERSION = 1
-# It hides all that lower layers have in its folder.
-_OPAQUE = f"{WHITEOUT}{WHITEOUT}.opq"
 _HEADER_FILES = (".dist-info/METADATA", ".dist-info/WHEEL")
 _MOST_HEADER_BYTES = 1 << 20
 
 
 class Content(NamedTuple):
-    """Where a file's bytes lie in an uncompressed layer."""
+    """The position of a file's bytes in an uncompressed layer."""
 
     layer: str
     offset: int
@@ -31,22 +29,22 @@ class Content(NamedTuple):
 
 
 class Listing:
-    """One layer's paths. Listing reads the whole layer, so the store remembers the answer."""
+    """The paths of one layer. Making a listing reads the whole layer, so the store keeps the result."""
 
     def __init__(self, images: StorePlace, layer: str) -> None:
         key = ["layer listing", _LISTING_VERSION, layer]
-        known = images.store.recall(key)
-        if not known:
-            known = _list(images, layer)
-            images.store.remember(key, known)
+        listing = images.store.recall(key)
+        if not listing:
+            listing = _list_layer(images, layer)
+            images.store.remember(key, listing)
         self.layer = layer
-        # Path to kind, mode, uid, gid, a link's target, offset and size.
-        self.rows: dict[str, list[Any]] = known["rows"]
-        # Of Python packages' METADATA and WHEEL: the lines above the first blank one.
-        self.headers: dict[str, str] = known["headers"]
+        # For each path: kind, mode, uid, gid, the target of a link, offset and size.
+        self.rows: dict[str, list[Any]] = listing["rows"]
+        # For the METADATA and WHEEL files of Python packages: the lines above the first blank line.
+        self.headers: dict[str, str] = listing["headers"]
 
 
-def _unpacked(images: StorePlace, layer: str) -> Iterator[bytes]:
+def _uncompressed_chunks(images: StorePlace, layer: str) -> Iterator[bytes]:
     blob = images.blob(layer)
     assert blob
     try:
@@ -65,22 +63,23 @@ def _absolute(name: str) -> str:
     return posixpath.normpath("/" + name.lstrip("/"))
 
 
-def _list(images: StorePlace, layer: str) -> dict[str, Any]:
+def _list_layer(images: StorePlace, layer: str) -> dict[str, Any]:
     rows: dict[str, list[Any]] = {}
     headers: dict[str, str] = {}
+    stream = tarstream.reader(_uncompressed_chunks(images, layer))
     try:
-        with tarfile.open(fileobj=tarstream.reader(_unpacked(images, layer)), mode="r|", encoding="utf-8") as tar:
+        with tarfile.open(fileobj=stream, mode="r|", encoding="utf-8") as tar:
             while entry := tar.next():
-                # tarfile would keep every entry, and a vendor's layer may have a million.
+                # tarfile would keep every entry in memory, and a vendor's layer may have a million.
                 tar.members.clear()  # type: ignore[attr-defined]
-                path, original = _absolute(entry.name), _absolute(entry.linkname)
-                # A hard link is a second name for a file of this layer. conda installs that way.
-                rows[path] = rows[original] if entry.islnk() and original in rows else _row(entry)
-                if entry.islnk() and original in headers:
+                path = _absolute(entry.name)
+                # A hard link is a second name for an earlier file of the same layer. conda installs files that way.
+                original = _absolute(entry.linkname) if entry.islnk() else ""
+                rows[path] = rows.get(original) or _row(entry)
+                if original in headers:
                     headers[path] = headers[original]
-                elif path.endswith(_HEADER_FILES) and entry.isfile() and (stream := tar.extractfile(entry)):
-                    text = stream.read(_MOST_HEADER_BYTES).decode(errors="replace")
-                    headers[path] = text.replace("\r\n", "\n").partition("\n\n")[0]
+                elif path.endswith(_HEADER_FILES) and entry.isfile():
+                    headers[path] = _read_headers(tar, entry)
     except tarfile.TarError as error:
         raise _unreadable(layer, error) from None
     rows.pop("/", None)
@@ -88,48 +87,62 @@ def _list(images: StorePlace, layer: str) -> dict[str, Any]:
 
 
 def _row(entry: tarfile.TarInfo) -> list[Any]:
-    kind = "folder" if entry.isdir() else "link" if entry.issym() else "file"
-    target = entry.linkname if entry.issym() else ""
+    kind = "file"
+    target = ""
+    if entry.isdir():
+        kind = "folder"
+    elif entry.issym():
+        kind = "link"
+        target = entry.linkname
     return [kind, entry.mode, entry.uid, entry.gid, target, entry.offset_data, entry.size]
 
 
-@cache
-def _node(kind: Any, mode: int, uid: int, gid: int, target: str) -> Node:
-    """Nearly all files are alike, and share one value."""
-    return Node(kind, mode, (uid, gid), target)
+def _read_headers(tar: tarfile.TarFile, entry: tarfile.TarInfo) -> str:
+    stream = tar.extractfile(entry)
+    assert stream
+    text = stream.read(_MOST_HEADER_BYTES).decode(errors="replace")
+    return text.replace("\r\n", "\n").partition("\n\n")[0]
 
 
 class StoredFiles:
-    """As a container would see them."""
+    """The files of an image as a container would see them, with each layer applied over the layers below it."""
 
     def __init__(self, listings: Sequence[Listing]) -> None:
         self.listings = listings
         self.tree = FileTree({})
+        # Nearly all files have the same mode and owner. Equal nodes share one object, to save memory.
+        self._nodes: dict[Node, Node] = {}
         for listing in listings:
-            self._lay_over(listing)
+            self._apply_layer(listing)
 
-    def _lay_over(self, listing: Listing) -> None:
-        # A deletion is for the layers below, wherever it stands in its own.
+    def _apply_layer(self, listing: Listing) -> None:
+        # A whiteout deletes only from lower layers, wherever it is in its own layer. So whiteouts go first.
         for path in listing.rows:
-            for deleted in self._deleted_by(path):
-                self.tree.remove(deleted)
+            if has_whiteout(path):
+                self._apply_whiteout(path)
         for path, row in listing.rows.items():
-            if f"/{WHITEOUT}" in path:
+            if has_whiteout(path):
                 continue
-            node = _node(*row[:5])
+            node = self._node(row)
             if node.kind != "folder" and self.tree.is_folder(path):
                 self.tree.remove(path)
             self.tree.put(path, node)
 
-    def _deleted_by(self, path: str) -> list[str]:
-        if f"/{WHITEOUT}" not in path:
-            return []
+    def _apply_whiteout(self, path: str) -> None:
         folder, name = posixpath.split(path)
-        names = list(self.tree.entries(folder)) if name == _OPAQUE else [name.removeprefix(WHITEOUT)]
-        return [posixpath.join(folder, one) for one in names]
+        if name != OPAQUE_WHITEOUT:
+            self.tree.remove(posixpath.join(folder, name.removeprefix(WHITEOUT)))
+            return
+        for child in list(self.tree.entries(folder)):
+            self.tree.remove(posixpath.join(folder, child))
+
+    def _node(self, row: list[Any]) -> Node:
+        kind, mode, uid, gid, target, _offset, _size = row
+        node = Node(kind, mode, (uid, gid), target)
+        return self._nodes.setdefault(node, node)
 
     def depth(self, path: str) -> int:
-        """Which layer the path is from. The lowest is 0."""
+        """Return the index of the highest layer that has the path. The lowest layer is 0."""
         for depth in reversed(range(len(self.listings))):
             if path in self.listings[depth].rows:
                 return depth
@@ -137,46 +150,52 @@ class StoredFiles:
 
     def content(self, path: str) -> Content:
         listing = self.listings[self.depth(path)]
-        return Content(listing.layer, *listing.rows[path][5:])
+        *_, offset, size = listing.rows[path]
+        return Content(listing.layer, offset, size)
 
     def headers(self, path: str) -> str:
-        """Empty if there is no such file."""
-        return self.listings[self.depth(path)].headers.get(path, "") if self.tree.get(path) else ""
+        """Return the headers of a METADATA or WHEEL file, or an empty text if the image has no such file."""
+        if not self.tree.get(path):
+            return ""
+        return self.listings[self.depth(path)].headers.get(path, "")
 
 
 class FileReader:
-    """A gzip layer can be read only from its start. So one pass takes out all that may be asked of that layer."""
+    """Reads files out of layers.
+
+    A gzip layer can be read only from its start. So callers announce with `expect` what they may read, and the first
+    read from a layer extracts all of those files in one pass, into a scratch file in `folder`.
+    """
 
     def __init__(self, images: StorePlace, folder: Path) -> None:
-        self._images, self._folder = images, folder
+        self._images = images
+        self._folder = folder
         self._expected: dict[str, set[Content]] = {}
-        self._taken: dict[Content, tuple[Path, int]] = {}
+        # The scratch file that holds each extracted file, and the offset in it.
+        self._extracted: dict[Content, tuple[Path, int]] = {}
 
     def expect(self, contents: Iterable[Content]) -> None:
         for content in contents:
             self._expected.setdefault(content.layer, set()).add(content)
 
     def read(self, content: Content) -> Iterator[bytes]:
-        if content not in self._taken:
-            self._take_out(content.layer, {content, *self._expected.pop(content.layer, ())})
-        path, offset = self._taken[content]
+        if content not in self._extracted:
+            expected = self._expected.pop(content.layer, set())
+            self._extract(content.layer, expected | {content})
+        path, offset = self._extracted[content]
         with path.open("rb") as stream:
             stream.seek(offset)
-            yield from _next_bytes(stream, content.size)
+            yield from next_bytes(stream, content.size)
 
-    def _take_out(self, layer: str, contents: set[Content]) -> None:
-        path, position = self._folder / files.unique(), 0
-        with tarstream.reader(_unpacked(self._images, layer)) as source, path.open("wb") as target:
+    def _extract(self, layer: str, contents: set[Content]) -> None:
+        path = self._folder / files.unique()
+        position = 0
+        with tarstream.reader(_uncompressed_chunks(self._images, layer)) as source, path.open("wb") as target:
             for content in sorted(contents):
-                for _ in _next_bytes(source, content.offset - position):
+                # The source cannot seek, so the bytes before the file are read and dropped.
+                for _ in next_bytes(source, content.offset - position):
                     pass
                 offset = target.tell()
-                target.writelines(_next_bytes(source, content.size))
-                self._taken[content] = (path, offset)
+                target.writelines(next_bytes(source, content.size))
+                self._extracted[content] = (path, offset)
                 position = content.offset + content.size
-
-
-def _next_bytes(stream: IO[bytes], count: int) -> Iterator[bytes]:
-    while count and (chunk := stream.read(min(count, files.CHUNK))):
-        count -= len(chunk)
-        yield chunk

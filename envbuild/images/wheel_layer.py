@@ -1,175 +1,135 @@
-"""Writes wheels into a gzip layer without compressing anything.
-
-A gzip file may have many members, and a zip entry is a deflate stream with its CRC and size at hand. So each entry
-becomes a member as it is, and the tar headers go between them in stored blocks. No byte depends on a library's version.
-"""
+"""Writes wheels into a gzip layer. Their zip entries are copied still compressed, with tar headers between them."""
 
 import struct
 import tarfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO
-
-from isal import isal_zlib
 
 from envbuild import tarstream
 from envbuild.files import CHUNK
 from envbuild.foundation.file_tree import parents
-from envbuild.images.bytecode import Compiled
+from envbuild.images.bytecode import BytecodeSource
 from envbuild.images.installed_wheel import InstalledWheel
+from envbuild.images.spliced_gzip import SplicedGzip
 from envbuild.images.wheel_layout import Member, WheelLayout, raw_bytes
 from envbuild.places.store import Hasher
 
-_GZIP_HEADER = b"\x1f\x8b\x08" + bytes(6) + b"\xff"
-_LARGEST_STORED_BLOCK = 0xFFFF
-_RAW_DEFLATE = -15
-_LARGE_BYTES = 64 << 10
-
 
 class WheelLayerWriter:
-    """Every folder is root's, with mode 755, so that the digest is the same on every base. The top layer mends that."""
+    """Writes one layer.
 
-    def __init__(self, moved: Mapping[str, str], bytecode: Callable[[InstalledWheel], Iterable[Compiled]]) -> None:
-        """`moved` says where the base's links lead a folder."""
-        self._moved, self._bytecode = moved, bytecode
-        self._written: set[str] = set()
-        self._plain = bytearray()
-        self._unhashed = bytearray()
-        # Of the uncompressed layer, once `gzip` has ended.
-        self.tar = Hasher()
+    Every folder belongs to root and has mode 755, so that the layer has the same digest on every base.
+    The top layer restores the base's own owners and modes.
+    """
+
+    def __init__(self, moved: Mapping[str, str], bytecode: BytecodeSource) -> None:
+        """`moved` maps a wheel's folder to its real path, where the base's symbolic links make the two differ."""
+        self._moved = moved
+        self._bytecode = bytecode
+        self._written_paths: set[str] = set()
+        self._gzip = SplicedGzip()
+
+    @property
+    def tar(self) -> Hasher:
+        """The hash and size of the uncompressed layer. They are complete when `gzip` has been read to its end."""
+        return self._gzip.uncompressed
 
     def gzip(self, wheels: Sequence[InstalledWheel]) -> Iterator[bytes]:
-        return _in_large_pieces(self._pieces(wheels))
+        return _join_small_chunks(self._write_layer(wheels))
 
-    def _pieces(self, wheels: Sequence[InstalledWheel]) -> Iterator[bytes]:
-        # The files go first, while the bytecode is still being compiled.
+    def _write_layer(self, wheels: Sequence[InstalledWheel]) -> Iterator[bytes]:
+        # The wheels' own files go first, while the bytecode is still being compiled.
         for wheel in wheels:
-            members = sorted(wheel.layout.members.items())
-            yield from self._members(wheel.layout, [member for path, member in members if not path.endswith(".pyc")])
+            members = [member for member in _sorted_members(wheel) if not member.path.endswith(".pyc")]
+            yield from self._write_members(wheel.layout, members)
         for wheel in wheels:
-            yield from self._bytecode_and_record(wheel)
-        yield from self._add_plain([tarstream.END])
-        yield from self._flush_plain()
-        self.tar.update(self._unhashed)
+            yield from self._write_bytecode_and_record(wheel)
+        yield from self._gzip.add_plain([tarstream.END])
+        yield from self._gzip.finish()
 
-    def _bytecode_and_record(self, wheel: InstalledWheel) -> Iterator[bytes]:
-        paths = []
+    def _write_bytecode_and_record(self, wheel: InstalledWheel) -> Iterator[bytes]:
+        bytecode_paths = []
         for compiled in self._bytecode(wheel):
-            paths.append(compiled.path)
-            if headers := self._headers(compiled.path, compiled.size, 0o644):
-                yield from self._deflated(headers, [compiled.deflated], compiled.crc, compiled.size)
-        shipped = [member for path, member in sorted(wheel.layout.members.items()) if path.endswith(".pyc")]
-        yield from self._members(wheel.layout, [*shipped, wheel.layout.record(paths)])
+            bytecode_paths.append(compiled.path)
+            if headers := self._tar_headers(compiled.path, compiled.size, 0o644):
+                yield from self._write_deflated(headers, [compiled.deflated], compiled.crc, compiled.size)
+        # A path is written only once, so new bytecode wins over a .pyc file that the wheel ships.
+        shipped = [member for member in _sorted_members(wheel) if member.path.endswith(".pyc")]
+        yield from self._write_members(wheel.layout, [*shipped, wheel.layout.record(bytecode_paths)])
 
-    def _headers(self, path: str, size: int, mode: int) -> bytes:
-        """Of the file and its new folders. Empty for a path that is in the layer already, which Docker would refuse."""
-        path = real_path(path, self._moved)
-        if path in self._written:
+    def _write_members(self, layout: WheelLayout, members: Iterable[Member]) -> Iterator[bytes]:
+        with layout.file.open("rb") as zip_file:
+            for member in members:
+                yield from self._write_member(layout, zip_file, member)
+
+    def _write_member(self, layout: WheelLayout, zip_file: IO[bytes], member: Member) -> Iterator[bytes]:
+        headers = self._tar_headers(member.path, member.size, member.mode)
+        if not headers:
+            return
+        entry = member.deflated_entry
+        if not entry:
+            yield from self._write_plain(headers, layout, member)
+            return
+        try:
+            yield from self._write_deflated(headers, raw_bytes(zip_file, entry), entry.CRC, entry.file_size)
+        except (ValueError, struct.error) as error:
+            raise layout.refusal(f"{entry.filename} is damaged ({error})") from None
+
+    def _write_plain(self, headers: bytes, layout: WheelLayout, member: Member) -> Iterator[bytes]:
+        content = Hasher()
+        yield from self._gzip.add_plain([headers])
+        yield from self._gzip.add_plain(content.passing(layout.read(member)))
+        if content.size != member.size:
+            raise layout.refusal(f"{member.path} has {content.size} bytes instead of {member.size}")
+        yield from self._gzip.add_plain([tarstream.padding(member.size)])
+
+    def _write_deflated(self, headers: bytes, deflated: Iterable[bytes], crc: int, size: int) -> Iterator[bytes]:
+        yield from self._gzip.add_plain([headers])
+        yield from self._gzip.add_deflated(deflated, crc, size)
+        yield from self._gzip.add_plain([tarstream.padding(size)])
+
+    def _tar_headers(self, path: str, size: int, mode: int) -> bytes:
+        """Return the headers of a file and of its new folders.
+
+        They are empty if the layer has the path already, because Docker refuses a layer that has a path twice.
+        """
+        path = _real_path(path, self._moved)
+        if path in self._written_paths:
             return b""
+        self._written_paths.add(path)
         headers = [tarstream.header(path[1:], size, mode)]
-        self._written.add(path)
         for folder in parents(path):
-            if folder in self._written:
+            if folder in self._written_paths:
                 break
-            self._written.add(folder)
+            self._written_paths.add(folder)
             headers.append(tarstream.header(folder[1:], mode=0o755, kind=tarfile.DIRTYPE))
         return b"".join(reversed(headers))
 
-    def _members(self, layout: WheelLayout, members: Iterable[Member]) -> Iterator[bytes]:
-        with layout.file.open("rb") as file:
-            for member in members:
-                yield from self._member(layout, file, member)
 
-    def _member(self, layout: WheelLayout, file: IO[bytes], member: Member) -> Iterator[bytes]:
-        headers, entry = self._headers(member.path, member.size, member.mode), member.deflated
-        if not headers:
-            return
-        if entry:
-            try:
-                yield from self._deflated(headers, raw_bytes(file, entry), entry.CRC, entry.file_size)
-            except (ValueError, struct.error) as error:
-                raise layout.refusal(f"{entry.filename} is damaged ({error})") from None
-            return
-        content = Hasher()
-        yield from self._add_plain([headers])
-        yield from self._add_plain(content.passing(layout.read(member)))
-        if content.size != member.size:
-            raise layout.refusal(f"{member.path} has {content.size} bytes, and not {member.size}")
-        yield from self._add_plain([tarstream.padding(member.size)])
-
-    def _deflated(self, headers: bytes, deflated: Iterable[bytes], crc: int, size: int) -> Iterator[bytes]:
-        """The stream is inflated only to be hashed, and because a zip's CRC and size are mere claims."""
-        yield from self._add_plain([headers])
-        yield from self._flush_plain()
-        yield _GZIP_HEADER
-        inflater = isal_zlib.decompressobj(_RAW_DEFLATE)
-        found_crc = found_size = 0
-        for chunk in deflated:
-            yield chunk
-            for data in _inflated(inflater, chunk):
-                found_crc, found_size = isal_zlib.crc32(data, found_crc), found_size + len(data)
-                self._hash(data)
-        if (found_crc, found_size) != (crc, size) or not inflater.eof or inflater.unused_data:
-            raise ValueError("its CRC or size is not what the zip says")
-        yield _gzip_trailer(crc, size)
-        yield from self._add_plain([tarstream.padding(size)])
-
-    def _add_plain(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        for chunk in chunks:
-            self._hash(chunk)
-            self._plain += chunk
-            while len(self._plain) >= _LARGEST_STORED_BLOCK:
-                yield from self._flush_plain()
-
-    def _flush_plain(self) -> Iterator[bytes]:
-        block = bytes(self._plain[:_LARGEST_STORED_BLOCK])
-        del self._plain[:_LARGEST_STORED_BLOCK]
-        if block:
-            last_stored_block = struct.pack("<BHH", 1, len(block), len(block) ^ 0xFFFF)
-            yield _GZIP_HEADER + last_stored_block + block + _gzip_trailer(isal_zlib.crc32(block), len(block))
-
-    def _hash(self, data: bytes) -> None:
-        """In large pieces, during which other threads can run."""
-        if len(data) < _LARGE_BYTES:
-            self._unhashed += data
-        if len(data) >= _LARGE_BYTES or len(self._unhashed) >= CHUNK:
-            self.tar.update(self._unhashed)
-            self._unhashed.clear()
-        if len(data) >= _LARGE_BYTES:
-            self.tar.update(data)
+def _sorted_members(wheel: InstalledWheel) -> list[Member]:
+    members = wheel.layout.members
+    return [members[path] for path in sorted(members)]
 
 
-def real_path(path: str, moved: Mapping[str, str]) -> str:
+def _real_path(path: str, moved: Mapping[str, str]) -> str:
     folder, _, name = path.rpartition("/")
     if folder in moved:
         return f"{moved[folder]}/{name}"
+    # `moved` does not list the folders of bytecode. Each goes where its parent goes.
     if folder.endswith("/__pycache__"):
-        return f"{real_path(folder, moved)}/{name}"
+        return f"{_real_path(folder, moved)}/{name}"
     return path
 
 
-def _gzip_trailer(crc: int, size: int) -> bytes:
-    return struct.pack("<II", crc, size & 0xFFFFFFFF)
-
-
-def _inflated(inflater: "isal_zlib.Decompress", chunk: bytes) -> Iterator[bytes]:
-    """In bounded pieces: one megabyte may stand for a thousand."""
-    try:
-        while data := inflater.decompress(chunk, CHUNK):
-            yield data
-            if inflater.eof:
-                return
-            chunk = inflater.unconsumed_tail
-    except isal_zlib.error as error:  # type: ignore[misc]
-        raise ValueError(str(error)) from None
-
-
-def _in_large_pieces(data: Iterable[bytes]) -> Iterator[bytes]:
-    """Each piece that is hashed and written costs a turn at the interpreter's lock."""
-    pieces, size = [], 0
-    for chunk in data:
-        pieces.append(chunk)
-        size += len(chunk)
-        if size >= CHUNK:
-            yield b"".join(pieces)
-            pieces, size = [], 0
-    yield b"".join(pieces)
+def _join_small_chunks(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The store hashes and writes each chunk, and must wait for the GIL each time. So a few large ones are faster."""
+    pending = []
+    pending_size = 0
+    for chunk in chunks:
+        pending.append(chunk)
+        pending_size += len(chunk)
+        if pending_size >= CHUNK:
+            yield b"".join(pending)
+            pending = []
+            pending_size = 0
+    yield b"".join(pending)

@@ -66,7 +66,7 @@ def test_what_pip_would_break_in_silence_is_named_on_both_sides(project, engine)
     with_toy_2(project, base=engine.derive("rig/crowded:1", files=files), packages=["toy==2", "one", "two"])
     one, two = "one-1-py3-none-any.whl", "two-1-py3-none-any.whl"
     expected = [
-        f"{one} and {two} both hold /usr/local/bin/both, with different contents. The image has that of one.",
+        f"{one} and {two} both hold /usr/local/bin/both, with different contents. The image gets the file from one.",
         f"{two} replaces the base's /usr/local/bin/tool.",
         f"{one} replaces {SITE}/lone.py, a file of the base's single 1.",
         f"The base has /usr/lib/python3.11/argparse.py, which would hide the module argparse of {two}.",
