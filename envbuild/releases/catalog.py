@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from envbuild.errors import BadInput, EnvbuildError, Refused
 from envbuild.model.manifest import Manifest
-from envbuild.model.names import RECORD_TAG_PREFIX, ImageName, id_in_tag
+from envbuild.model.names import RECORD_TAG_PREFIX, ImageName
 from envbuild.places.registry_errors import Blocked
 from envbuild.places.repository import READS_AT_ONCE
 from envbuild.releases import channels
@@ -25,7 +25,6 @@ from envbuild.tasks import in_parallel
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_CHANNEL_RECORDS = {"turn-": r"(.+)-[0-9a-f]{4}-\d+", "release-": r"(.+)-[0-9a-f]{4}-\d+-[0-9a-f]{12}"}
 # The tag list may not show this home's latest pushes yet. This many of them are looked for by name.
 _RECENT_PUSHES = 100
 
@@ -67,17 +66,10 @@ class Catalog:
             channel = channels.open_channel(self._session, name)
             return channel if channel.history().live else None
 
-        listed = {f"{self.name}:{tag}" for tag in self._channel_tags()}
+        listed = {f"{self.name}:{tag}" for tag in channel_tags(self._tags)}
         # The tag list may be too old to show what this home has just released.
         own = {name for name in channels.in_registries(self._session) if name.startswith(f"{self.name}:")}
         return self.read_each(open_if_live, sorted(listed | own))
-
-    def _channel_tags(self) -> set[str]:
-        tags = set(channel_tags(self._tags))
-        # The records' own names also show a channel whose tag was deleted, or whose first release is only claimed.
-        for kind, pattern in _CHANNEL_RECORDS.items():
-            tags |= {record[1] for record in self._tags.listed(RECORD_TAG_PREFIX + kind, pattern)}
-        return {tag for tag in tags if not id_in_tag(tag)}
 
     @cached_property
     def manifest_ids(self) -> set[str]:

@@ -20,7 +20,7 @@ from envbuild.errors import BadInput, Refused
 from envbuild.home.store import Store
 from envbuild.model.document import digest_of, parse_stored
 from envbuild.model.history import History
-from envbuild.model.names import RECORD_TAG_PREFIX
+from envbuild.model.names import RECORD_TAG_PREFIX, id_in_tag
 from envbuild.model.release import Release
 from envbuild.places.repository import READS_AT_ONCE
 from envbuild.releases.record_tags import RecordTags
@@ -104,9 +104,13 @@ def _stem(channel_tag: str) -> str:
 
 
 def channel_tags(tags: RecordTags) -> list[str]:
-    """The repository's tags that have a history."""
-    stems = {name[1] for name in tags.listed(f"{RECORD_TAG_PREFIX}release-", r"(.+)-\d+-[0-9a-f]{12}")}
-    return sorted(tag for tag in tags.repository.tags() if _stem(tag) in stems)
+    """The tags of the repository's channels: those that have a recorded release, or at least a turn."""
+    stems = {match[1] for match in tags.listed(f"{RECORD_TAG_PREFIX}release-", r"(.+)-\d+-[0-9a-f]{12}")}
+    stems |= {match[1] for match in tags.listed(f"{RECORD_TAG_PREFIX}turn-", r"(.+)-\d+")}
+    # A short tag is spelled out in its stem, so its channel is found even if the tag itself was deleted.
+    candidates = tags.repository.tags() | {stem.rpartition("-")[0] for stem in stems}
+    # A tag with the shape of a permanent tag cannot be opened as a channel.
+    return sorted(tag for tag in candidates if _stem(tag) in stems and not id_in_tag(tag))
 
 
 class RemoteHistory:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import threading
 from collections import Counter
 
@@ -367,3 +368,12 @@ def test_a_pushed_tag_brings_its_evidence_also_where_it_is_the_images_own_name(p
     add_result(plain.other.home, manifest, "failed", "gpu2")
     plain.other("push", ref, plain.repository)
     assert "failed on gpu2" in plain.builder.error("promote", ref, f"{plain.front.host}/prod/train:prod")
+
+
+def test_list_and_show_agree_on_a_channel_whose_tag_was_deleted(plain):
+    (a,) = plain.released("a")
+    (tag_folder,) = plain.front.registry.folder.glob("**/ml/train/_manifests/tags/prod")
+    shutil.rmtree(tag_folder)
+    (listed,) = plain.other("list", plain.repository)["manifests"]
+    shown = plain.third("show", f"{plain.repository}:{plain.tag_of(a)}")
+    assert shown["channels"] == listed["channels"] == [plain.channel]
