@@ -1,26 +1,41 @@
 """Every error that ends a command, with its exit code."""
 
+import copy
 import errno
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 INTERRUPTED = 130
-_PRECEDENCE = (INTERRUPTED, 2, 1, 3)
+_WORST_EXIT_CODE_FIRST = (INTERRUPTED, 2, 1, 3)
 _MOST_PROBLEMS = 50
 
 
-def worst_exit_code(codes: Iterable[int]) -> int:
-    seen = set(codes)
-    return next((code for code in _PRECEDENCE if code in seen), 0)
-
-
 class EnvbuildError(Exception):
+    """`code` is for programs, `message` says what is wrong, and `hint` says what to do."""
+
     exit_code = 1
 
     def __init__(self, code: str, message: str, hint: str = "") -> None:
-        self.code, self.message, self.hint = code, message, hint
-        super().__init__(self.message)
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.hint = hint
+        # What the method would have returned, if it got far enough: for example, all the cells of a render.
+        self.result: Any = None
+        self.warnings: list[str] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Subclasses take other arguments, so `copy` and `pickle` have to restore the attributes without `__init__`.
+        return Exception.__new__, (type(self), *self.args), vars(self)
+
+    def reworded(self, *, message: str | None = None, hint: str | None = None) -> "EnvbuildError":
+        """A copy, because several cells or hosts may share one error."""
+        error = copy.copy(self)
+        error.message = message or self.message
+        error.hint = hint or self.hint
+        return error
 
     def __str__(self) -> str:
         return self.message
@@ -81,6 +96,18 @@ class InvalidFile(BadInput):
         return super().as_json() | {"problems": problems}
 
 
+def overall_error(errors: Sequence[tuple[str, EnvbuildError | None]], what: str = "cells") -> EnvbuildError | None:
+    """One error for a whole command, from the name and the error of each cell, host or environment."""
+    failed = [(name, error) for name, error in errors if error]
+    if not failed:
+        return None
+    name, worst = min(failed, key=lambda pair: _WORST_EXIT_CODE_FIRST.index(pair[1].exit_code))
+    message = f"{name}: {worst.message}"
+    if len(failed) > 1:
+        message += f"\n{len(failed)} of {len(errors)} {what} did not succeed."
+    return worst.reworded(message=message)
+
+
 def newer_format(what: str, found: object, newest: int) -> BadInput:
     message = f"{what} has format {found}, and this envbuild reads up to format {newest}."
     return BadInput("newer-format", message, "Upgrade envbuild.")
@@ -93,6 +120,11 @@ def disk_full(where: object) -> Unavailable:
 
 def is_disk_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def wants_traceback(error: Exception) -> bool:
+    """Whether the user has asked to see this exception as it is, in order to report it."""
+    return bool(os.environ.get("ENVBUILD_TRACEBACK")) and not isinstance(error, EnvbuildError)
 
 
 def explain(error: Exception) -> EnvbuildError:

@@ -80,7 +80,7 @@ class _Waits:
 
 
 class Progress:
-    """Keeps warnings and shows nothing. The command line's subclass draws."""
+    """Keeps warnings and shows nothing. To show progress, override `say`; to draw bars, override `task` too."""
 
     def __init__(self) -> None:
         self.warnings: list[str] = []
@@ -98,8 +98,41 @@ class Progress:
         """A wait that is mostly short. If it is not, the user is told what it is for."""
         return self._waits.of(what)
 
+    def task(self, title: str, total_bytes: int | None = None) -> AbstractContextManager[Advance]:
+        """Around a step that takes a while. The block gets a function to call with each count of bytes done."""
+        return self._announced(title)
+
     @contextmanager
-    def task(self, title: str, total_bytes: int | None = None) -> Iterator[Advance]:
-        """A step that takes a while; it yields a function that counts bytes done."""
+    def _announced(self, title: str) -> Iterator[Advance]:
         self.say(title)
         yield lambda _: None
+
+
+class LineProgress(Progress):
+    """Gives each line to a function, such as `print` or a logger's `info`."""
+
+    def __init__(self, on_line: Callable[[str], object]) -> None:
+        super().__init__()
+        self._on_line = on_line
+
+    def say(self, message: str) -> None:
+        self._on_line(message)
+
+
+class CommandProgress(Progress):
+    """Keeps the warnings of one command, and passes everything on to a Progress that may serve many commands."""
+
+    def __init__(self, target: Progress) -> None:
+        super().__init__()
+        self._target = target
+
+    def say(self, message: str) -> None:
+        self._target.say(message)
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+            self._target.warn(message)
+
+    def task(self, title: str, total_bytes: int | None = None) -> AbstractContextManager[Advance]:
+        return self._target.task(title, total_bytes)

@@ -1,8 +1,8 @@
-"""What one command has at hand. Nothing is opened until it is needed."""
+"""The home, engines, runners and registries of one command. Nothing is opened until it is needed."""
 
 import os
 import time
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack, closing
 from functools import cached_property
 from pathlib import Path
 
@@ -26,9 +26,12 @@ from envbuild.tasks import Locks, Once
 
 
 class Session:
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, progress: Progress, home: Path | None = None, engine: str | None = None) -> None:
+        """`home` and `engine` take the place of ENVBUILD_HOME and ENVBUILD_ENGINE."""
         self.progress = progress
-        self.home = resources.home()
+        self.home = home or resources.home()
+        self._chosen_engine = engine
+        self._opened_things = ExitStack()
         self.store = Store(self.home / "store")
         self.logs = self.home / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{files.unique()[:6]}"
         self.once = Once()
@@ -36,9 +39,17 @@ class Session:
         # By manifest id: the repository that this command was pointed to for it.
         self.named_origins: dict[str, str] = {}
 
+    def close(self) -> None:
+        """Close the database and every connection. The process may go on to other commands."""
+        self._opened_things.close()
+
     @property
     def ledger(self) -> Ledger:
-        return self.once.do("ledger", lambda: Ledger(self.home / "state.db", self.store.is_in_use))
+        return self.once.do("ledger", self._open_ledger)
+
+    def _open_ledger(self) -> Ledger:
+        ledger = Ledger(self.home / "state.db", self.store.is_in_use)
+        return self._opened_things.enter_context(closing(ledger))
 
     @property
     def images(self) -> StorePlace:
@@ -46,25 +57,29 @@ class Session:
 
     @cached_property
     def _default_address(self) -> str | None:
-        return default_address(os.environ)
+        return self._chosen_engine or default_address(os.environ)
 
     def build_where_checks_run(self, address: str | None) -> None:
-        """Makes that engine the default one, if it is Podman and Docker is absent."""
-        if stands_in_for_docker(address, os.environ):
+        """If the checks run on Podman and there is no Docker, build on Podman too."""
+        if not self._chosen_engine and stands_in_for_docker(address, os.environ):
             self._default_address = address
 
     def _opened(self, address: str | None = None) -> OpenEngine:
         address = address or self._default_address
-        return self.once.do(("engine", address), lambda: open_engine(address, lambda: self.images, self.progress))
+        return self.once.do(("engine", address), lambda: self._open_engine(address))
+
+    def _open_engine(self, address: str | None) -> OpenEngine:
+        opened = open_engine(address, lambda: self.images, self.progress)
+        return self._opened_things.enter_context(closing(opened))
 
     @property
     def engine(self) -> Engine:
-        """The default one, on which images are built and channels are kept."""
+        """The default engine, which builds images and holds local channels."""
         return self._opened().engine
 
     @property
     def has_engine(self) -> bool:
-        """A cluster's login host may have none. One that is merely stopped still counts."""
+        """A cluster's login host may have no engine. An engine that is only stopped still counts."""
         return bool(self._default_address) or has_docker(os.environ)
 
     def engine_named(self, name: str | None) -> Engine:
@@ -79,15 +94,25 @@ class Session:
         return self._opened().builder
 
     def runner_named(self, address: str | None, site: Site | None = None) -> Runner:
-        """For the value of --engine."""
+        """The runner at an address as --engine takes it. With no address, the default engine's runner."""
         address, site = address or self._default_address, site or Site()
         context = RunnerContext(
             address, site, self.home, self.images, self.progress, lambda: self._opened(address).runner()
         )
-        return self.once.do(("runner", address, repr(site)), lambda: open_runner(context))
+        return self.once.do(("runner", address, repr(site)), lambda: self._open_runner(context))
+
+    def _open_runner(self, context: RunnerContext) -> Runner:
+        runner = open_runner(context)
+        # Only a runner with a connection of its own has anything to close.
+        if close := getattr(runner, "close", None):
+            self._opened_things.callback(close)
+        return runner
 
     def repository(self, name: ImageName) -> Repository:
-        return self.once.do(("repository", name.repository), lambda: Repository(name, self.progress))
+        return self.once.do(("repository", name.repository), lambda: self._open_repository(name))
+
+    def _open_repository(self, name: ImageName) -> Repository:
+        return self._opened_things.enter_context(closing(Repository(name, self.progress)))
 
     @cached_property
     def user(self) -> str:

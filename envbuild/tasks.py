@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 from envbuild.errors import Interrupted
@@ -13,27 +14,67 @@ Result = TypeVar("Result")
 
 _WAKE_SECONDS = 0.2
 
-_interrupted = threading.Event()
-_stoppers: set[Callable[[], None]] = set()
+
+class _Scope:
+    """The threads of one command. Interrupting them leaves other commands of the same process alone."""
+
+    def __init__(self) -> None:
+        self.interrupted = threading.Event()
+        self.stoppers: set[Callable[[], None]] = set()
+
+    def interrupt(self) -> None:
+        self.interrupted.set()
+        for stop in list(self.stoppers):
+            # A stopper that hangs must not hold up the others. Python waits for these threads before it exits.
+            threading.Thread(target=_call_quietly, args=(stop,), daemon=False).start()
+
+
+_outside_commands = _Scope()
+_open_scopes = {_outside_commands}
+_current_scope: ContextVar[_Scope] = ContextVar("envbuild.tasks", default=_outside_commands)
+
+
+@contextmanager
+def command_scope() -> Iterator[None]:
+    """Around one command. Ctrl-C stops the threads that the command has started."""
+    scope = _Scope()
+    token = _current_scope.set(scope)
+    _open_scopes.add(scope)
+    try:
+        yield
+    except KeyboardInterrupt:
+        scope.interrupt()
+        raise
+    finally:
+        _open_scopes.discard(scope)
+        _current_scope.reset(token)
+
+
+def thread_pool(threads: int) -> ThreadPoolExecutor:
+    """A pool whose threads belong to the current command."""
+    return ThreadPoolExecutor(threads, initializer=_current_scope.set, initargs=(_current_scope.get(),))
 
 
 def stop_if_interrupted() -> None:
-    if _interrupted.is_set():
+    if _current_scope.get().interrupted.is_set():
         raise Interrupted
 
 
 def pause(seconds: float) -> None:
     """A sleep that Ctrl-C ends, in any thread."""
-    _interrupted.wait(seconds)
+    _current_scope.get().interrupted.wait(seconds)
     stop_if_interrupted()
 
 
 def interrupt() -> None:
-    """Stop what every thread is waiting for. It returns at once."""
-    _interrupted.set()
-    for stop in list(_stoppers):
-        # One that hangs must not hold up the others. Python waits for these threads before it exits.
-        threading.Thread(target=_call_quietly, args=(stop,), daemon=False).start()
+    """Stop what each thread of the current command is waiting for. It returns at once."""
+    _current_scope.get().interrupt()
+
+
+def interrupt_all() -> None:
+    """Interrupt every command of this process, which is about to end."""
+    for scope in list(_open_scopes):
+        scope.interrupt()
 
 
 def _call_quietly(stop: Callable[[], None]) -> None:
@@ -44,13 +85,14 @@ def _call_quietly(stop: Callable[[], None]) -> None:
 @contextmanager
 def stoppable(stop: Callable[[], None]) -> Iterator[None]:
     """Call `stop` if the command is interrupted while the block runs."""
-    _stoppers.add(stop)
+    stoppers = _current_scope.get().stoppers
+    stoppers.add(stop)
     try:
         stop_if_interrupted()
         yield
         stop_if_interrupted()
     finally:
-        _stoppers.discard(stop)
+        stoppers.discard(stop)
 
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], jobs: int) -> list[Result]:
@@ -58,7 +100,7 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], jobs: int
     queue = list(items)
     if jobs <= 1 or len(queue) <= 1:
         return [work(item) for item in queue]
-    pool = ThreadPoolExecutor(jobs)
+    pool = thread_pool(jobs)
     try:
         futures = [pool.submit(work, item) for item in queue]
         return list(map(_result, futures))

@@ -5,20 +5,17 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
-from envbuild.cli.output import harmless, has_colour
+from envbuild import cli
+from envbuild.display.text import harmless
 from envbuild.progress import Advance, Progress
-
-if TYPE_CHECKING:
-    import rich.progress
 
 
 class Console(Progress):
     def __init__(self) -> None:
         super().__init__()
         self._draws = sys.stderr.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb"
-        self._bars: rich.progress.Progress | None = None
+        self._bars: cli.bars.Bars | None = None
         self._mutex = threading.Lock()
 
     def say(self, message: str) -> None:
@@ -36,7 +33,9 @@ class Console(Progress):
                 yield advance
             return
         with self._mutex:
-            bars = self._bars = self._bars or _start_bars()
+            if not self._bars:
+                self._bars = cli.bars.start()
+            bars = self._bars
         task = bars.add_task(harmless(title), total=total_bytes)
         try:
             yield lambda count: bars.advance(task, count)
@@ -47,19 +46,3 @@ class Console(Progress):
         if self._bars:
             self._bars.stop()
             self._bars = None
-
-
-def _start_bars() -> "rich.progress.Progress":
-    from rich import console, progress
-
-    bars = progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeElapsedColumn(),
-        console=console.Console(stderr=True, no_color=not has_colour(sys.stderr)),
-        transient=True,
-        redirect_stdout=False,
-    )
-    bars.start()
-    return bars

@@ -10,18 +10,23 @@ from typing import NoReturn, TextIO
 
 import typer
 
-from envbuild import tasks
-
-# In the order of --help.
-from envbuild.cli import matrix_commands, container_commands, record_commands  # noqa: F401  # isort: skip
-from envbuild.cli import list_command, report_command  # noqa: F401  # isort: skip
-from envbuild.cli import bisect_command  # noqa: F401  # isort: skip
-from envbuild.cli import release_commands, cluster_commands, host_commands  # noqa: F401  # isort: skip
-from envbuild.cli import transfer_commands  # noqa: F401  # isort: skip
+from envbuild import Result, tasks
 from envbuild.cli.app import app, console
-from envbuild.cli.output import Reply, show, show_error
+
+# Importing a module adds its commands to the application.
+from envbuild.cli.commands import build, inspect, maintain, prove, release  # noqa: F401
+from envbuild.cli.output import Reply, error_reply, print_error, print_json, print_text
 from envbuild.cli.signals import end_on_signals
-from envbuild.errors import INTERRUPTED, BadInput, EnvbuildError, Interrupted, Unavailable, explain, is_disk_full
+from envbuild.errors import (
+    INTERRUPTED,
+    BadInput,
+    EnvbuildError,
+    Interrupted,
+    Unavailable,
+    explain,
+    is_disk_full,
+    wants_traceback,
+)
 from envbuild.model.urls import without_secrets
 
 # Taken once, by the main thread or by the one that ends a stuck command.
@@ -29,14 +34,14 @@ _answering = threading.Lock()
 
 
 def _app_for(arguments: list[str]) -> typer.Typer:
-    """With only the command that is named: typer would first inspect the options of them all."""
-    narrowed = copy.copy(app)
-    narrowed.registered_commands = [
-        command
-        for command in app.registered_commands
-        if command.callback and [command.name or command.callback.__name__] == arguments[:1]
-    ]
-    return narrowed if narrowed.registered_commands else app
+    """The application with only the command that is named, because typer inspects every command's options."""
+    for command in app.registered_commands:
+        assert command.callback
+        if arguments[:1] == [command.name or command.callback.__name__]:
+            narrowed = copy.copy(app)
+            narrowed.registered_commands = [command]
+            return narrowed
+    return app
 
 
 def _dispatch(arguments: list[str]) -> Reply | None:
@@ -44,23 +49,30 @@ def _dispatch(arguments: list[str]) -> Reply | None:
     try:
         answer = _app_for(arguments)(arguments, prog_name="envbuild", standalone_mode=False)
     except typer.TyperException as error:
-        message = getattr(error, "format_message", error.__str__)()
-        if not arguments:
-            return Reply(text=[message], error=BadInput("usage", "Name a command."))
-        for argument in arguments:
-            message = message.replace(argument, without_secrets(argument))
-        command = getattr(getattr(error, "ctx", None), "command_path", "envbuild")
-        return Reply(error=BadInput("usage", message, f"See `{command} --help`."))
+        return _usage_reply(error, arguments)
     except (KeyboardInterrupt, typer.Abort):
         answer = INTERRUPTED
     except Exception as error:
-        if os.environ.get("ENVBUILD_TRACEBACK") and not isinstance(error, EnvbuildError):
+        if wants_traceback(error):
             raise
-        return Reply(error=explain(error))
+        return error_reply(explain(error))
+    # typer catches most interrupts itself, and returns this exit code.
     if answer == INTERRUPTED:
-        tasks.interrupt()
-        return Reply(error=Interrupted())
+        tasks.interrupt_all()
+        return error_reply(Interrupted())
     return answer if isinstance(answer, Reply) else None
+
+
+def _usage_reply(error: typer.TyperException, arguments: list[str]) -> Reply:
+    message = getattr(error, "format_message", error.__str__)()
+    if not arguments:
+        # The message is the whole of --help.
+        return Reply(Result(error=BadInput("usage", "Name a command.")), lambda: [message])
+    for argument in arguments:
+        message = message.replace(argument, without_secrets(argument))
+    context = getattr(error, "ctx", None)
+    command = context.command_path if context else "envbuild"
+    return error_reply(BadInput("usage", message, f"See `{command} --help`."))
 
 
 def _answer(reply: Reply | None, arguments: list[str]) -> int:
@@ -68,10 +80,12 @@ def _answer(reply: Reply | None, arguments: list[str]) -> int:
     if not _answering.acquire(blocking=False):
         return INTERRUPTED
     console.close()
-    error = reply.error if reply else None
+    error = reply.result.error if reply else None
     try:
-        if reply:
-            show(reply, console.warnings, as_json=_wants_json(arguments))
+        if reply and _wants_json(arguments):
+            print_json(reply.result, console.warnings)
+        elif reply:
+            print_text(reply.text())
         sys.stdout.flush()
     except BrokenPipeError:
         _abandon(sys.stdout)
@@ -80,7 +94,7 @@ def _answer(reply: Reply | None, arguments: list[str]) -> int:
         error = _output_error(failure, error)
     try:
         if error:
-            show_error(error)
+            print_error(error)
         sys.stderr.flush()
     except OSError:
         _abandon(sys.stderr)
@@ -88,13 +102,13 @@ def _answer(reply: Reply | None, arguments: list[str]) -> int:
 
 
 def _wants_json(arguments: list[str]) -> bool:
-    """What follows `--` is the user's own command."""
+    """From the arguments themselves, since typer may have refused them. What follows `--` is the user's own command."""
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     return "--json" in own and own[0] != "run"
 
 
 def _output_error(failure: OSError, earlier: EnvbuildError | None) -> EnvbuildError:
-    """The command's own error goes first, unless it is this same trouble."""
+    """The command's own error matters more, unless that error is also about a full disk."""
     if earlier and earlier.code != "disk-full":
         return earlier
     hint = "What the command did is done; only its output is lost."
@@ -116,10 +130,10 @@ def main() -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:]
     try:
-        end_on_signals(lambda: _answer(Reply(error=Interrupted()), arguments))
+        end_on_signals(lambda: _answer(error_reply(Interrupted()), arguments))
         exit_code = _answer(_dispatch(arguments), arguments)
     except KeyboardInterrupt:
-        exit_code = _answer(Reply(error=Interrupted()), arguments)
+        exit_code = _answer(error_reply(Interrupted()), arguments)
     finally:
         console.close()
     # Nothing is worth collecting at exit.

@@ -38,7 +38,7 @@ def _interrupt_main_thread(*_: object) -> None:
 def _watch(signals: socket.socket, report: Callable[[], object]) -> None:
     signals.recv(1)
     try:
-        tasks.interrupt()
+        tasks.interrupt_all()
         time.sleep(_UNWIND_SECONDS)
         # In a thread of its own, because the output may be what is stuck.
         reporter = threading.Thread(target=report, daemon=True)

@@ -1,13 +1,9 @@
 """The difference between two environments, for a person: what is most likely to break a job comes first."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from envbuild.cli import views
-from envbuild.cli.output import Table
-
-if TYPE_CHECKING:
-    from envbuild.model.difference import Change
+from envbuild.display.text import Table, Text, size
+from envbuild.results import Change
 
 _NAMES = {
     ("sdk", "version"): "SDK",
@@ -22,7 +18,7 @@ _ABOUT_THE_WHOLE = ("size", "layers")
 _EXPLAIN_FILES = ("base", "sdk", "python", "package", "system", "editable", "remove")
 
 
-def difference_text(changes: Sequence["Change"]) -> list[str | Table]:
+def difference_text(changes: Sequence[Change]) -> Text:
     sections: dict[str, list[tuple[str, str | None, str | None]]] = {}
     for change in changes:
         if change.kind not in _ABOUT_THE_WHOLE:
@@ -31,22 +27,23 @@ def difference_text(changes: Sequence["Change"]) -> list[str | Table]:
     return [*tables, _about_the_whole(changes)]
 
 
-def _heading(change: "Change") -> str:
+def _heading(change: Change) -> str:
     return "platform" if change.is_platform else _HEADINGS.get(change.kind, "setting")
 
 
-def _name(change: "Change") -> str:
+def _name(change: Change) -> str:
     if change.kind in _HEADINGS:
         return change.name
     return _NAMES.get((change.kind, change.name), f"{change.kind}: {change.name}")
 
 
-def _about_the_whole(changes: Sequence["Change"]) -> str:
+def _about_the_whole(changes: Sequence[Change]) -> str:
     by_kind = {change.kind: change for change in changes}
     lines = []
-    size = by_kind.get("size")
-    if size and size.old and size.new:
-        old, new = views.size(int(size.old)), views.size(int(size.new))
+    size_change = by_kind.get("size")
+    if size_change and size_change.old and size_change.new:
+        old = size(int(size_change.old))
+        new = size(int(size_change.new))
         if old != new:
             lines.append(f"The image goes from {old} to {new}.")
     if "layers" in by_kind and by_kind.keys().isdisjoint(_EXPLAIN_FILES):

@@ -63,6 +63,10 @@ def open_engine(address: str | None, store: Callable[[], StorePlace], progress: 
     return opener(address, store, progress)
 
 
+def can_build(address: str | None) -> bool:
+    return kind_of(address).title in _ENGINES
+
+
 def default_address(env: Mapping[str, str]) -> str | None:
     """The address of the default engine. None means the engine that the docker CLI would use."""
     address = env.get(_VARIABLE)

@@ -9,11 +9,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from envbuild import files, tasks
+from envbuild import files, results, tasks
 from envbuild.checks.resident import Resident
 from envbuild.checks.runner import CheckRun
 from envbuild.checks.steps import Plan, Step
-from envbuild.errors import BadInput, Unavailable
+from envbuild.errors import BadInput, Refused, Unavailable
 from envbuild.model.acceptance import Group, Judgement, Round, is_too_noisy, judge_upgrade
 from envbuild.model.document import now
 from envbuild.model.evidence import Evidence, Host, Result, Status
@@ -26,8 +26,9 @@ from envbuild.session import Session
 from envbuild.stacks.readers import diagnose
 from envbuild.workflows.proving.acceptance_sheet import Sheet, write_sheet
 from envbuild.workflows.proving.check_runs import TestOptions, holding_cards, keep_evidence, open_check_run
+from envbuild.workflows.reading.difference import difference
 from envbuild.workflows.reading.records import held_by_releases
-from envbuild.workflows.releasing.moves import difference
+from envbuild.workflows.reading.refs import resolve
 
 _MOST_OUTPUT = 4 << 20
 # Rounds are slow where each has to start Python anew.
@@ -54,15 +55,9 @@ class AcceptOptions:
     site: Site = field(default_factory=Site)
 
 
-@dataclass(frozen=True)
-class Acceptance:
-    judgement: Judgement
-    groups: list[dict[str, Any]]
-    report: Path
-    logs: Path
-
-
-def accept(session: Session, old: Manifest, new: Manifest, options: AcceptOptions) -> Acceptance:
+def accept(session: Session, old_ref: str, new_ref: str, options: AcceptOptions) -> results.AcceptResult:
+    old = resolve(session, old_ref)
+    new = resolve(session, new_ref)
     validate(old, new, options)
     groups = _groups(old, new, options)
     logs, seen = session.logs / ACCEPT_CHECK, session.ledger.evidence(new.id)
@@ -88,7 +83,24 @@ def accept(session: Session, old: Manifest, new: Manifest, options: AcceptOption
     channels = held_by_releases(session, 0).get(old.id) or ["CHANNEL"]
     undo = [f"envbuild rollback {channel} --to {old.id[:12]}" for channel in channels]
     write_sheet(report, Sheet(old, new, host, judgement, figures, difference(session, old, new), options.run, undo))
-    return Acceptance(judgement, figures, report, logs)
+    return results.AcceptResult(
+        verdict=judgement.verdict,
+        reasons=judgement.reasons,
+        cause=judgement.cause,
+        helps=judgement.helps,
+        groups=[results.Group.from_json(group) for group in figures],
+        report=str(report),
+        logs=str(logs),
+        error=_verdict_error(judgement, report),
+    )
+
+
+def _verdict_error(judgement: Judgement, report: Path) -> Refused | None:
+    if judgement.verdict == "rejected":
+        return Refused("rejected", "The upgrade is rejected.", f"Read {report}")
+    if judgement.verdict == "inconclusive":
+        return Refused("inconclusive", "The upgrade is inconclusive.", f"Read {report}")
+    return None
 
 
 def compare_once(session: Session, old: CheckRun, new: CheckRun, node: str | None, options: AcceptOptions) -> Judgement:

@@ -3,33 +3,35 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
-from envbuild.bisection.changes import FOUNDATION, Changes
+from envbuild.bisection.changes import Changes
 from envbuild.bisection.journal import Journal, Step
 from envbuild.bisection.mixing import Mixer
-from envbuild.bisection.pins import Pins, pins_for
-from envbuild.bisection.search import Answer, Purpose, StepStatus, Verdict, search
+from envbuild.bisection.search import Purpose, StepStatus, search
 from envbuild.bisection.ties import Selection
 from envbuild.checks.runner import CheckRun
-from envbuild.errors import BadInput, EnvbuildError, Refused, Unavailable
+from envbuild.errors import BadInput, Refused, Unavailable
 from envbuild.files import unique
-from envbuild.model.difference import Change
 from envbuild.model.document import digest_of
 from envbuild.model.image import MOST_LAYERS
 from envbuild.model.manifest import Manifest
 from envbuild.model.proving import RunOptions
 from envbuild.places.repository import Repository
 from envbuild.releases import copies
+from envbuild.results import BisectResult
 from envbuild.runners.kinds import kind_of
 from envbuild.runners.options import DeviceRequest, Site
 from envbuild.runners.runner import Access, Cluster, DeviceAccess, Runner
 from envbuild.session import Session
 from envbuild.workflows import accept
+from envbuild.workflows.bisecting import questions as questions
 from envbuild.workflows.bisecting.images import TrialImages, open_ends
-from envbuild.workflows.bisecting.questions import Observation, Question, require_python
+from envbuild.workflows.bisecting.questions import Observation, require_python
+from envbuild.workflows.bisecting.questions import Question as Question
+from envbuild.workflows.bisecting.result import bisect_result
 from envbuild.workflows.proving.check_runs import TestOptions, holding_cards, open_check_run
 from envbuild.workflows.push import open_repository
+from envbuild.workflows.reading.refs import resolve
 
 # No other step would fare better after one of these.
 _HOPELESS = ("disk-full", "no-engine", "registry-denied")
@@ -50,29 +52,9 @@ class BisectOptions:
     trial_repository: str | None = None
 
 
-@dataclass(frozen=True)
-class Bisection:
-    good: Manifest
-    bad: Manifest
-    verdict: Verdict
-    # By the key that steps name them with.
-    changes: dict[str, Change]
-    # What moves with the foundation.
-    carried: list[Change]
-    culprits: list[Change]
-    # Each of these makes GOOD fail too.
-    other_causes: list[list[Change]]
-    suspects: list[Change]
-    held_back: list[Change]
-    pins: Pins | None
-    pins_tested: bool
-    steps: list[Step]
-    logs: Path
-    # Why there is no answer.
-    error: EnvbuildError | None
-
-
-def bisect(session: Session, good: Manifest, bad: Manifest, options: BisectOptions) -> Bisection:
+def bisect(session: Session, good_ref: str, bad_ref: str, options: BisectOptions) -> BisectResult:
+    good = resolve(session, good_ref)
+    bad = resolve(session, bad_ref)
     _validate(session, good, bad, options)
     runner = session.runner_named(options.engine, options.site)
     repository = _trial_repository(session, bad, options)
@@ -90,7 +72,7 @@ def bisect(session: Session, good: Manifest, bad: Manifest, options: BisectOptio
             answer = search(changes.ties, steps.run, hard_to_hold)
         if answer.verdict != "inconclusive":
             journal.close()
-    return _result(session, changes, answer, journal.steps)
+    return bisect_result(session, changes, answer, journal.steps)
 
 
 def _validate(session: Session, good: Manifest, bad: Manifest, options: BisectOptions) -> None:
@@ -227,45 +209,3 @@ class _Steps:
             mixed = self.mixer.mix(selection)
             self._current[selection] = _like(bad, mixed, self.trials.obtain(mixed.content))
         return self._current[selection]
-
-
-def _result(session: Session, changes: Changes, answer: Answer, steps: list[Step]) -> Bisection:
-    causes = [changes.listed(cause) for cause in answer.causes]
-    if causes and not answer.is_rest_tested:
-        session.progress.warn("The pins are not tested: their environment could not run.")
-    return Bisection(
-        good=changes.good.manifest,
-        bad=changes.bad.manifest,
-        verdict=answer.verdict,
-        changes=changes.by_key,
-        carried=changes.carried if FOUNDATION in changes.by_key else [],
-        culprits=causes[0] if causes else [],
-        other_causes=causes[1:],
-        suspects=changes.listed(answer.suspects) if answer.verdict == "inconclusive" else [],
-        held_back=changes.listed(answer.held_back),
-        pins=pins_for(changes, answer.held_back) if causes else None,
-        pins_tested=answer.is_rest_tested,
-        steps=steps,
-        logs=session.logs / "bisect",
-        error=_why_no_answer(answer, steps),
-    )
-
-
-def _why_no_answer(answer: Answer, steps: Sequence[Step]) -> EnvbuildError | None:
-    if answer.verdict == "good-fails":
-        return Refused("good-fails", f"GOOD fails too: {steps[0].detail}", "Give an older GOOD, or look at the host.")
-    if answer.verdict == "bad-passes":
-        hint = "Run it on a host where BAD fails. If it fails only now and then, give --repeat N."
-        return Refused("bad-passes", "BAD passes here.", hint)
-    if answer.verdict == "flaky":
-        same = [(number, step) for number, step in enumerate(steps, 1) if set(step.changes) == answer.suspects]
-        results = ", ".join(f"step {number} {step.result}" for number, step in same)
-        hint = "If only BAD fails now and then, give --repeat N: an environment then has to pass N times in a row."
-        return Refused("flaky", f"The result is flaky. One environment gave two results: {results}.", hint)
-    if answer.verdict == "inconclusive":
-        skipped = next(step for step in reversed(steps) if step.result == "skipped")
-        what = "Steps that the answer depends on" if answer.suspects else skipped.purpose.upper()
-        message = f"{what} could not run: {skipped.detail}"
-        hint = "The same command tries them again, on a cluster's same node. --restart begins anew, on any node."
-        return Unavailable("inconclusive", message, hint)
-    return None

@@ -1,4 +1,4 @@
-"""Records an image that was made elsewhere."""
+"""capture: records an image that was made elsewhere."""
 
 from envbuild.checks import definitions
 from envbuild.errors import BadInput, Refused
@@ -7,14 +7,25 @@ from envbuild.model.document import now
 from envbuild.model.manifest import Annotations, Inventory, Manifest
 from envbuild.model.names import ImageName, package_name, slug
 from envbuild.model.stack import Stack
+from envbuild.results import ShowResult
 from envbuild.session import Session
 from envbuild.stacks import load_stack, run_options, shipped_names
 from envbuild.version import __version__
+from envbuild.workflows.reading.records import describe
+from envbuild.workflows.reading.result import show_result
 
 _CELL = "captured"
 
 
-def capture(session: Session, reference: str, stack_name: str | None = None, python: str | None = None) -> Manifest:
+def capture(session: Session, reference: str, stack_name: str | None, python: str | None) -> ShowResult:
+    manifest = record_image(session, reference, stack_name, python)
+    (record,) = describe(session, [manifest])
+    return show_result(record)
+
+
+def record_image(
+    session: Session, reference: str, stack_name: str | None = None, python: str | None = None
+) -> Manifest:
     engine = session.engine
     stacks = [load_stack(name) for name in ([stack_name] if stack_name else shipped_names())]
     name = ImageName.parse(reference) if not reference.startswith("sha256:") else ImageName(None, _CELL)

@@ -3,32 +3,33 @@
 import os
 import shutil
 import stat
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from envbuild import results
 from envbuild.checks.devices import Obstacle
 from envbuild.engine.client import Engine
-from envbuild.errors import BadInput, EnvbuildError
+from envbuild.errors import BadInput, EnvbuildError, Refused, Unavailable
 from envbuild.home import audit
 from envbuild.model.evidence import Host
-from envbuild.model.finding import Finding
 from envbuild.model.stack import Stack
 from envbuild.releases import copies
+from envbuild.results import Finding
 from envbuild.runners.docker_devices import choose_runtime, missing_runtime
 from envbuild.runners.options import DeviceRequest
 from envbuild.session import Session
 from envbuild.stacks import load_stack
-from envbuild.workflows.proving.driver import ask_container, ask_host
+from envbuild.workflows.proving.driver import ask_container
+from envbuild.workflows.proving.vendor_tool import ask_host
 from envbuild.workflows.reading.records import held_by_releases
 
 _LITTLE_SPACE = 30 << 30
 _NO_SPACE = 1 << 30
 
 
-def doctor(
-    session: Session, stack_name: str | None, device_request: DeviceRequest
-) -> tuple[list[Finding], Host | None]:
+def doctor(session: Session, stack_name: str | None, device_request: DeviceRequest) -> results.DoctorResult:
     stack = load_stack(stack_name) if stack_name else None
     findings: list[Finding] = []
     engine: Engine | None = None
@@ -48,7 +49,23 @@ def doctor(
     findings += _disk("disk", session.home, engine)
     if engine and engine.is_local:
         findings += _disk("engine disk", engine.describe().storage, engine)
-    return [*findings, _store(session), _records(session), *_sharing(session.home)], host
+    findings += [_store(session), _records(session), *_sharing(session.home)]
+    return results.DoctorResult(findings=findings, host=_host_result(host) if host else None, error=_error(findings))
+
+
+def _host_result(host: Host) -> results.Host:
+    return results.Host(driver=host.driver, devices=[results.Device(name, host.model) for name in host.devices])
+
+
+def _error(findings: list[Finding]) -> EnvbuildError | None:
+    """Damage to what is stored comes first, and has another exit code than something that is missing outside."""
+    failed = [finding for finding in findings if finding.status == "failed"]
+    for finding in failed:
+        if finding.name in ("store", "records"):
+            return Refused("unfit", f"{finding.name}: {finding.message}", finding.remedy)
+    if failed:
+        return Unavailable("unfit", f"{failed[0].name}: {failed[0].message}", failed[0].remedy)
+    return None
 
 
 def _runtime(session: Session, stack: Stack | None, device_request: DeviceRequest) -> Finding:
@@ -151,14 +168,20 @@ def _sharing(home: Path) -> Iterator[Finding]:
     shared = stat.S_ISGID | stat.S_IWGRP
     if not os.access(home, os.X_OK) or home.stat().st_mode & shared != shared:
         return
-    umask = os.umask(0o002)
-    os.umask(umask)
     folders = (path for path in (*home.glob("*"), *home.glob("store/*")) if path.is_dir())
     paths = [*home.glob("state.db"), *home.glob("locks/*"), *folders]
     if closed := [path for path in paths if not path.stat().st_mode & stat.S_IWGRP]:
         remedy = f"Its owner runs `chmod -R g+w {home}`, and everyone works with `umask 002`."
         yield Finding("sharing", "warning", f"the group cannot write to {closed[0]}", remedy)
-    elif umask & stat.S_IWGRP:
+    elif not _new_files_are_open_to_group():
         yield Finding("sharing", "warning", "what you store will be closed to the group", "Run `umask 002` first.")
     else:
         yield Finding("sharing", "ok", f"the group can write to {home}")
+
+
+def _new_files_are_open_to_group() -> bool:
+    """By making a file, since Python can read the umask only by changing it for every thread."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "new")
+        path.touch()
+        return bool(path.stat().st_mode & stat.S_IWGRP)

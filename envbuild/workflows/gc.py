@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from envbuild.bisection.journal import journals, trial_images
@@ -13,18 +13,12 @@ from envbuild.images.bytecode import stored_bytecode
 from envbuild.matrix.lockfile import read_lock
 from envbuild.model.lock import LockedBase
 from envbuild.releases.copies import BROKEN_COPY_REMEDY, broken_copies
+from envbuild.results import GcResult
 from envbuild.runners.apptainer.cache import unneeded_sif_files
 from envbuild.session import Session
 from envbuild.workflows.reading.records import held_by_releases
 
 _RECENT_SECONDS = 30 * 86400
-
-
-@dataclass
-class Collected:
-    images: list[str] = field(default_factory=list)
-    files: int = 0
-    bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -36,7 +30,7 @@ class _Needs:
     files: set[str]
 
 
-def collect(session: Session, keep: int, *, dry_run: bool, accept_loss: bool = False) -> Collected:
+def gc(session: Session, keep: int, *, dry_run: bool, accept_loss: bool) -> GcResult:
     ledger, store = session.ledger, session.store
     with session.lock("store", "other envbuild commands to finish"):
         _require_sound_records(session, accept_loss)
@@ -52,7 +46,9 @@ def collect(session: Session, keep: int, *, dry_run: bool, accept_loss: bool = F
         images = {manifest.content.id for manifest in ledger.used_manifests()}
         files += unneeded_sif_files(session.home, (images - needs.parts) | trial_images(session.home))
         files += [path for path in journals(session.home) if path.stat().st_mtime < recently]
-        collected = Collected(tags, len(files), sum(path.stat().st_size for path in files))
+        collected = GcResult(
+            images=tags, files=len(files), bytes=sum(path.stat().st_size for path in files), dry_run=dry_run
+        )
         if dry_run:
             return collected
         if accept_loss:

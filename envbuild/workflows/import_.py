@@ -1,38 +1,28 @@
 """import: merges an export into this home and its engine, or into a registry."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from envbuild.errors import Refused
+from envbuild import results
 from envbuild.model.manifest import Manifest
 from envbuild.model.names import ImageName, channel_name
-from envbuild.model.trust import NO_KEYS, Keys
-from envbuild.releases.export_file import Bundle, ChannelHistory, ExportFile
+from envbuild.model.trust import Keys
+from envbuild.releases.channels import open_channel
+from envbuild.releases.export_file import ChannelHistory, ExportFile
 from envbuild.releases.signing.verifier import Verifier
 from envbuild.session import Session
+from envbuild.workflows import as_results
 from envbuild.workflows.importing.contents import read_contents
 from envbuild.workflows.importing.into_home import import_here
 from envbuild.workflows.importing.into_registry import channel_in, import_to
 from envbuild.workflows.importing.signed import signed_part
 from envbuild.workflows.push import Pushed, open_repository
+from envbuild.workflows.reading.records import describe
+from envbuild.workflows.reading.result import show_result
 
 
-@dataclass(frozen=True)
-class Imported:
-    manifests: list[Manifest]
-    bundle: Bundle
-    # Set when a channel's history on the engine has gone another way, and so was left alone.
-    error: Refused | None = None
-    asked: Sequence[Manifest] = ()
-    # By their names here.
-    channels: Sequence[ImageName] = ()
-    pushed: Sequence[Pushed] = ()
-
-
-def import_bundle(
-    session: Session, path: Path, to: str | None = None, keys: Keys = NO_KEYS, *, with_history: bool = True
-) -> Imported:
+def import_(session: Session, path: Path, to: str | None, keys: Keys, *, with_history: bool) -> results.ImportResult:
     repository = None if to is None else open_repository(session, to)
     verifier = Verifier(keys) if keys else None
 
@@ -40,14 +30,41 @@ def import_bundle(
         return channel_in(repository, history) if repository else channel_name(history.name)
 
     file = ExportFile(path)
+    pushed: list[Pushed] = []
+    diverged = None
     with session.using_store():
         contents = read_contents(session, file, path)
         if not with_history:
             contents = replace(contents, histories=[])
         if verifier:
             contents = signed_part(session, contents, verifier, name_here)
-        channels = [name_here(history) for history in contents.histories]
-        imported = Imported(list(contents.manifests), file.bundle, None, contents.asked, channels)
+        channels = [str(name_here(history)) for history in contents.histories]
         if repository:
-            return replace(imported, pushed=import_to(session, contents, repository, verifier))
-        return replace(imported, error=import_here(session, contents))
+            pushed = import_to(session, contents, repository, verifier)
+        else:
+            diverged = import_here(session, contents)
+
+    bundle = file.bundle
+    return results.ImportResult(
+        manifests=[manifest.id for manifest in contents.manifests],
+        asked=[manifest.id for manifest in contents.asked],
+        histories=channels,
+        channel=channels[0] if channels else None,
+        pushed=[results.PushedImage(one.manifest.id, str(one.ref), str(one.pinned)) for one in pushed],
+        contents=results.Contents(
+            images=len(bundle.copies), locked_files=len(bundle.inputs), evidence=len(bundle.evidence)
+        ),
+        first=_show_first(session, contents.manifests, channels if repository else []),
+        labels=as_results.labels(*contents.asked),
+        error=diverged,
+    )
+
+
+def _show_first(
+    session: Session, manifests: Sequence[Manifest], registry_channels: Sequence[str]
+) -> results.ShowResult | None:
+    if not manifests:
+        return None
+    remote = [open_channel(session, name) for name in registry_channels]
+    (record,) = describe(session, [manifests[0]], remote)
+    return show_result(record)

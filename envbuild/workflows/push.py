@@ -7,12 +7,13 @@ from envbuild.errors import BadInput
 from envbuild.model.manifest import Manifest
 from envbuild.model.names import ImageName
 from envbuild.model.signature import Signature
-from envbuild.model.trust import NO_KEYS, Keys
+from envbuild.model.trust import Keys
 from envbuild.places.registry import RegistryPlace
 from envbuild.places.registry_errors import Blocked
 from envbuild.places.repository import Repository
 from envbuild.releases import copies
 from envbuild.releases.signing.registry_signatures import at_named_origin, signatures_in
+from envbuild.results import PushResult
 from envbuild.session import Session
 from envbuild.workflows.reading.refs import resolve
 from envbuild.workflows.signing.signed_channel import require_signed_ref
@@ -35,14 +36,15 @@ class Pushed:
     pinned: ImageName
 
 
-def push(session: Session, ref: str, repository_name: str, keys: Keys = NO_KEYS) -> Pushed:
+def push(session: Session, ref: str, repository_name: str, keys: Keys) -> PushResult:
     repository = open_repository(session, repository_name)
     signer = Signer(session, keys) if keys.sign else None
     with session.using_store():
         manifest = resolve(session, ref)
         if signer:
             require_signed_ref(session, keys, signer.verifier, ref, manifest)
-        return push_manifest(session, manifest, repository, signer)
+        pushed = push_manifest(session, manifest, repository, signer)
+    return PushResult(manifest=manifest.id, ref=str(pushed.ref), pinned=str(pushed.pinned), signed=signer is not None)
 
 
 def push_manifest(

@@ -1,43 +1,29 @@
 """rollout: points a cluster's workloads at a channel's live release."""
 
-from dataclasses import dataclass
-
-from envbuild.errors import BadInput
+from envbuild import results
+from envbuild.errors import BadInput, Refused
 from envbuild.model.manifest import Manifest
 from envbuild.model.names import ImageName
 from envbuild.model.release import Release
-from envbuild.model.trust import NO_KEYS, Keys
+from envbuild.model.trust import Keys
 from envbuild.releases.channels import open_channel
 from envbuild.releases.copies import pinned_in
 from envbuild.releases.signing.verifier import Verifier
 from envbuild.runners.kinds import kind_of
 from envbuild.runners.kubernetes.rollout import Rollout, Target
 from envbuild.runners.kubernetes.runner import KubernetesRunner
-from envbuild.runners.kubernetes.workloads import Workload
 from envbuild.runners.running import CHANNEL_KEY
 from envbuild.session import Session
+from envbuild.workflows import as_results
 from envbuild.workflows.reading.refs import no_history
 from envbuild.workflows.signing.keyed_guard import require_signed_image
 from envbuild.workflows.signing.signed_channel import SignedChannel
 from envbuild.workflows.status import require_registry
 
 
-@dataclass(frozen=True)
-class RolledOut:
-    channel: str
-    # The cluster, and the namespace if only one was covered.
-    engine: str
-    release: Release
-    manifest: Manifest
-    image: ImageName
-    targets: list[Target]
-    # They go on with the image that they have.
-    jobs: list[Workload]
-
-
 def rollout(
-    session: Session, channel_text: str, engine: str, *, dry_run: bool, timeout: float, keys: Keys = NO_KEYS
-) -> RolledOut:
+    session: Session, channel_text: str, engine: str | None, *, dry_run: bool, timeout: float, keys: Keys
+) -> results.RolloutResult:
     channel = open_channel(session, channel_text)
     runner = session.runner_named(engine)
     if not isinstance(runner, KubernetesRunner):
@@ -67,7 +53,28 @@ def rollout(
             _apply(session, change, target)
         with session.progress.task(f"waiting for the pods, for up to {timeout:g} s"):
             change.wait(targets, timeout)
-    return RolledOut(str(channel), runner.workloads.address, live, manifest, image, targets, plan.jobs)
+    return results.RolloutResult(
+        channel=str(channel),
+        engine=runner.workloads.address,
+        manifest=manifest.id,
+        release=live.number,
+        pinned=str(image),
+        dry_run=dry_run,
+        workloads=[results.Workload.from_json(target.as_json()) for target in targets],
+        jobs=[results.RunningJob.from_json(job.as_json() | {"images": job.images}) for job in plan.jobs],
+        labels=as_results.labels(manifest),
+        error=_incomplete_error(str(channel), live, targets),
+    )
+
+
+def _incomplete_error(channel: str, live: Release, targets: list[Target]) -> Refused | None:
+    unfinished = [target for target in targets if target.is_unfinished]
+    if not unfinished:
+        return None
+    lines = [f"{target.workload} is not on release {live.number}: {target.detail}" for target in unfinished]
+    hint = "No change was undone. To keep waiting, repeat the command."
+    hint += f" To go back, first run `envbuild rollback {channel}`."
+    return Refused("rollout-incomplete", "\n".join(lines), hint)
 
 
 def _require_signed(signed: SignedChannel, live: Release, manifest: Manifest, image: ImageName) -> None:

@@ -1,43 +1,21 @@
 """status: which of a channel's releases are running."""
 
-from dataclasses import dataclass
+import shlex
 from functools import cache
 
-from envbuild.errors import BadInput
+from envbuild.errors import BadInput, Refused
 from envbuild.model.names import ImageName, id_in_tag
 from envbuild.model.release import Release
 from envbuild.releases.channel import Channel
 from envbuild.releases.channels import open_channel
+from envbuild.results import Pod, StatusResult
 from envbuild.runners.kinds import kind_of
 from envbuild.runners.running import ListsContainers, RunningContainer, follows
 from envbuild.session import Session
 from envbuild.workflows.reading.refs import no_history
 
 
-@dataclass(frozen=True)
-class Pod:
-    """Or a container, on Docker and Podman."""
-
-    namespace: str | None
-    name: str
-    node: str | None
-    image: str
-    # None if its image was never a release of the channel.
-    manifest: str | None
-    release: int | None
-    live: bool
-
-
-@dataclass(frozen=True)
-class Status:
-    channel: str
-    # On a cluster, it names a namespace if only that one was covered.
-    engine: str
-    live: Release
-    pods: list[Pod]
-
-
-def status(session: Session, channel_text: str, engine: str | None) -> Status:
+def status(session: Session, channel_text: str, engine: str | None) -> StatusResult:
     channel = open_channel(session, channel_text)
     runner = session.runner_named(engine)
     if not isinstance(runner, ListsContainers):
@@ -58,7 +36,26 @@ def status(session: Session, channel_text: str, engine: str | None) -> Status:
             # A pod is live only if all of its containers are.
             if not known or known.live:
                 pods[pod.namespace, pod.name] = pod
-    return Status(str(channel), runner.listed_address, live, list(pods.values()))
+    result = StatusResult(
+        channel=str(channel),
+        manifest=live.manifest,
+        release=live.number,
+        engine=runner.listed_address,
+        pods=list(pods.values()),
+    )
+    result.error = _not_live_error(result, engine)
+    return result
+
+
+def _not_live_error(result: StatusResult, engine: str | None) -> Refused | None:
+    behind = [pod for pod in result.pods if not pod.live]
+    if not behind:
+        return None
+    hint = "Restart those containers."
+    if behind[0].namespace:
+        hint = f"Run `{shlex.join(['envbuild', 'rollout', result.channel, '--engine', engine or ''])}`."
+    live = f"release {result.release} ({result.manifest[:12]})"
+    return Refused("not-live", f"{len(behind)} of {len(result.pods)} are not on {live}, the live one.", hint)
 
 
 def require_registry(channel: Channel) -> None:

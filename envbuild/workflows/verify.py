@@ -3,21 +3,21 @@
 from collections.abc import Iterator
 
 from envbuild.errors import Refused, Unavailable
-from envbuild.model.finding import Finding
 from envbuild.model.manifest import Manifest
 from envbuild.model.names import ImageName
-from envbuild.model.trust import NO_KEYS, Keys
+from envbuild.model.trust import Keys
 from envbuild.places.registry_errors import Blocked
 from envbuild.places.repository import Repository
 from envbuild.releases import copies
 from envbuild.releases.channel import Channel
 from envbuild.releases.registry_records import RemoteRecords
+from envbuild.results import Finding, VerifyResult
 from envbuild.session import Session
 from envbuild.workflows.reading.refs import channel_of, in_registry, look_up
 from envbuild.workflows.signing.findings import signature_findings
 
 
-def verify(session: Session, ref: str, keys: Keys = NO_KEYS) -> tuple[Manifest, list[Finding]]:
+def verify(session: Session, ref: str, keys: Keys) -> VerifyResult:
     """It changes nothing."""
     with session.using_store():
         manifest = look_up(session, ref)
@@ -25,7 +25,16 @@ def verify(session: Session, ref: str, keys: Keys = NO_KEYS) -> tuple[Manifest, 
         findings = list(_places(session, manifest, in_registry(ref, manifest)))
         if keys:
             findings += signature_findings(session, ref, manifest, keys)
-        return manifest, [*(_channel(channel, manifest) if channel else ()), *findings]
+        if channel:
+            findings = [*_channel(channel, manifest), *findings]
+    return VerifyResult(manifest=manifest.id, findings=findings, error=_error(findings))
+
+
+def _error(findings: list[Finding]) -> Refused | None:
+    failed = [finding for finding in findings if finding.status == "failed"]
+    if not failed:
+        return None
+    return Refused("verify-failed", "; ".join(finding.message for finding in failed) + ".", failed[0].remedy)
 
 
 def _channel(channel: Channel, manifest: Manifest) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from envbuild.workflows.gc import collect
+from envbuild.workflows.gc import gc
 from tests.engine.test_shared_home import as_user
 from tests.rig import homes
 from tests.rig.engine import wait_until
@@ -160,7 +160,7 @@ def test_gc_removes_the_sifs_of_what_it_gives_up_on_a_host_with_no_engine(user, 
         for name in ("PATH", "DOCKER_CONFIG"):
             bare.setenv(name, str(user.folder))
         session = homes.session_in(user.home)
-        collect(session, 3, dry_run=False)
+        gc(session, 3, dry_run=False, accept_loss=False)
     assert {path.stem for path in user.home.glob("sif/*")} == {session.ledger.manifest(manifest_id).content.id}
 
 

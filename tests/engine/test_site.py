@@ -7,13 +7,12 @@ import tarfile
 
 import pytest
 
-from envbuild import tarstream
+from envbuild import Workspace, tarstream
 from envbuild.model.document import now
 from envbuild.model.image import Image
 from envbuild.model.manifest import Annotations, Inventory, Manifest
 from envbuild.model.proving import RunOptions
 from envbuild.releases import registry_channel
-from envbuild.workflows.import_ import import_bundle
 from tests.rig.fronts import FRONTS, Front, no_fault, refusal
 from tests.rig.homes import add_environment, add_result, session_in
 from tests.rig.project import ROOT, Project
@@ -147,7 +146,7 @@ def test_an_import_that_is_cut_short_has_all_of_its_releases_or_none(source, sit
     site.on_call("verify", site.channel)
 
     monkeypatch.setattr(registry_channel, "WRITER_PATIENCE", 0)
-    import_bundle(session_in(site.importer.home), source.update, site.repository)
+    Workspace(site.importer.home).import_(source.update, to=site.repository)
     assert site.releases() == source.releases
     assert len([tag for tag in site.tags() if tag.startswith("envbuild-release-")]) == 6
     assert site.on_call("rollback", site.channel)["manifest"] == source.ids[4]

@@ -9,12 +9,13 @@ import pytest
 import typer
 import yaml
 
+from envbuild import Workspace
 from envbuild.buildkit.docker import buildkit_program
 from envbuild.cli.main import app
-from envbuild.cli.output import Table, format_table
+from envbuild.cli.output import format_table
+from envbuild.display.text import Table
 from envbuild.engine.docker import DockerEngine
 from envbuild.errors import Unavailable
-from envbuild.workflows import check
 from tests.rig.project import ROOT
 
 
@@ -40,7 +41,7 @@ def test_init_then_check_then_draft_need_no_engine(project):
 )
 def test_a_rejected_cell_is_an_error_only_when_it_was_wanted(project, keys, only, fails):
     path = project.write("m.yaml", f"stack: musa\naxes: {{sdk: [4.3.2, 5.2], torch_musa: 2.11}}\n{keys}")
-    assert bool(check.check(path, only, strict=False)[1]) is fails
+    project("check", path, *(f"--only={glob}" for glob in only), code=int(fails))
 
 
 def test_json_is_one_document_on_failure_too(project):
@@ -74,7 +75,7 @@ def test_tables_align_chinese_and_show_control_characters_as_text():
 
 @pytest.mark.parametrize(("kind", "folder"), [("matrix", "matrices"), ("stack", "envbuild/stacks")])
 def test_the_schemas_accept_the_shipped_files_as_an_editor_reads_them(kind, folder):
-    validator = jsonschema.Draft202012Validator(check.schema(kind))
+    validator = jsonschema.Draft202012Validator(Workspace().schema(kind).schema)
     for path in (ROOT / folder).glob("*.yaml"):
         validator.validate(json.loads(json.dumps(yaml.safe_load(path.read_text(encoding="utf-8")))))
     assert not validator.is_valid({"stack": "cpu", "pakages": []})

@@ -8,7 +8,7 @@ import pytest
 
 from envbuild.stacks import load_stack
 from envbuild.stacks.readers import diagnose, read_version
-from envbuild.workflows.proving.driver import ask_host
+from envbuild.workflows.proving.vendor_tool import ask_host
 
 SAMPLES = Path(os.environ.get("ENVBUILD_SAMPLES", ""))
 pytestmark = pytest.mark.skipif("ENVBUILD_SAMPLES" not in os.environ, reason="ENVBUILD_SAMPLES names no folder")

@@ -15,10 +15,11 @@ from envbuild.matrix.load import load_matrix
 from envbuild.matrix.lockfile import read_lock, write_lock
 from envbuild.matrix.staleness import why_stale
 from envbuild.model.manifest import Manifest, parse_manifest
+from envbuild.model.trust import NO_KEYS
 from envbuild.progress import Progress
 from envbuild.releases.export_file import ExportFile
 from envbuild.session import Session
-from envbuild.workflows.import_ import import_bundle
+from envbuild.workflows.import_ import import_
 from tests.rig.project import ROOT
 
 FIXTURES = ROOT / "tests/fixtures/format-1"
@@ -135,6 +136,6 @@ def test_a_cut_or_altered_export_is_refused_whole(tmp_path, monkeypatch, data, s
     (tmp_path / "export").write_bytes(data)
     session = Session(Progress())
     with pytest.raises(BadInput, match=said):
-        import_bundle(session, tmp_path / "export")
+        import_(session, tmp_path / "export", None, NO_KEYS, with_history=True)
     assert (session.ledger.manifests(), session.store.digests()) == ([], [])
     assert sorted(path.name for path in tmp_path.iterdir()) == ["export", "home"]

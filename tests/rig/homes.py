@@ -1,7 +1,6 @@
 """Tiny environments and their evidence, put straight into a home, for tests of releases that need no engine."""
 
-import os
-from unittest import mock
+from pathlib import Path
 
 from envbuild import tarstream
 from envbuild.model.document import now
@@ -15,8 +14,7 @@ from envbuild.stacks import load_stack, run_options
 
 
 def session_in(home):
-    with mock.patch.dict(os.environ, {"ENVBUILD_HOME": str(home)}):
-        return Session(Progress())
+    return Session(Progress(), Path(home))
 
 
 def add_environment(

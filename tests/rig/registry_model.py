@@ -19,12 +19,12 @@ from urllib.parse import urlencode
 
 import requests
 
+from envbuild import Workspace
 from envbuild.errors import EnvbuildError
 from envbuild.places import registry_http
 from envbuild.progress import Progress
 from envbuild.releases import registry_channel
 from envbuild.releases.channels import open_channel
-from envbuild.workflows.releasing import moves as release
 from tests.rig.fronts import Harbor, Request, no_fault, refusal
 from tests.rig.homes import add_environment, session_in
 
@@ -173,9 +173,9 @@ class RegistryModel:
         def command():
             try:
                 if action == "promote":
-                    release.promote(session_in(home), manifest_id, self.channel, release.Request(), force=False)
+                    Workspace(home).promote(manifest_id, self.channel)
                 else:
-                    release.rollback(session_in(home), self.channel, None, release.Request())
+                    Workspace(home).rollback(self.channel)
             except EnvbuildError as error:
                 return error.message
             return "done"

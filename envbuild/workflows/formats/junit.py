@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from envbuild import files
-from envbuild.cli.output import harmless
+from envbuild.display.text import harmless
 from envbuild.model.evidence import Result
 
 _TAGS = {"failed": "failure", "not-run": "skipped"}

@@ -1,6 +1,12 @@
-"""A manifest's inventory in other tools' formats."""
+"""A manifest's inventory as a CycloneDX SBOM."""
 
 import re
+
+from cyclonedx.model import Property
+from cyclonedx.model.bom import Bom
+from cyclonedx.model.component import Commit, Component, ComponentType, Pedigree
+from cyclonedx.output.json import JsonV1Dot6
+from packageurl import PackageURL
 
 from envbuild.model.manifest import Manifest
 
@@ -15,17 +21,7 @@ _FAMILIES = {
 }
 
 
-def as_requirements(manifest: Manifest) -> str:
-    return "".join(f"{name}=={version}\n" for name, version in sorted(manifest.inventory.packages.items()))
-
-
 def as_cyclonedx(manifest: Manifest) -> str:
-    from cyclonedx.model import Property
-    from cyclonedx.model.bom import Bom
-    from cyclonedx.model.component import Commit, Component, ComponentType, Pedigree
-    from cyclonedx.output.json import JsonV1Dot6
-    from packageurl import PackageURL
-
     inventory = manifest.inventory
     pretty_name = (inventory.os or "").strip()
     family = _family(pretty_name or "unknown")

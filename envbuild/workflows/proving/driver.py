@@ -1,38 +1,19 @@
 """This host's driver and cards."""
 
-import shutil
-import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from envbuild.checks.devices import Obstacle, judge_devices
+from envbuild.checks.devices import Obstacle
 from envbuild.checks.runner import CheckRun
-from envbuild.checks.steps import StepResult
 from envbuild.errors import Unavailable
 from envbuild.model import versions
 from envbuild.model.evidence import Host
 from envbuild.model.manifest import Manifest
-from envbuild.model.stack import Stack
 from envbuild.releases.copies import is_on_engine
 from envbuild.runners.options import DeviceRequest
 from envbuild.session import Session
 from envbuild.stacks import load_stack, shipped_names
-
-
-def ask_host(stack: Stack) -> tuple[Host, Obstacle | None] | None:
-    """Run the vendor's tool on this machine. None if it is not installed."""
-    reader = stack.run.reader
-    if not reader or not shutil.which(reader.run[0].split()[0]):
-        return None
-    return judge_devices(reader, [_run(command) for command in reader.run], stack.errors)
-
-
-def _run(command: str) -> StepResult:
-    try:
-        done = subprocess.run(command, shell=True, capture_output=True, text=True, errors="replace", timeout=60)
-    except subprocess.TimeoutExpired:
-        return StepResult(command, timed_out=True)
-    return StepResult(command, stdout=done.stdout, stderr=done.stderr, exit_code=done.returncode)
+from envbuild.workflows.proving.vendor_tool import ask_host
 
 
 def ask_container(

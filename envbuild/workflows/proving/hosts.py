@@ -1,4 +1,4 @@
-"""test: runs an environment's checks on one engine, a fleet, each node of a cluster, or across nodes."""
+"""Runs an environment's checks on one engine, a fleet, each node of a cluster, or across nodes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ from envbuild.runners.runner import Cluster, Runner
 from envbuild.session import Session
 from envbuild.tasks import in_parallel
 from envbuild.workflows.proving import across_nodes
+from envbuild.workflows.proving.check_errors import checks_error
 from envbuild.workflows.proving.check_runs import TestOptions, holding_cards, keep_evidence, open_check_run
 from envbuild.workflows.proving.driver import driver_warnings
-from envbuild.workflows.rendering.outcome import checks_error
 
 _COLLECTIVES = "collectives"
 _WORST_FIRST = ("failed", "not-run", "passed")

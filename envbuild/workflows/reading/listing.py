@@ -1,4 +1,4 @@
-"""list: what is on record in this home or in a repository, and which of it is approved."""
+"""Reads all the manifests and channels of this home, or of a repository."""
 
 import itertools
 from collections.abc import Sequence

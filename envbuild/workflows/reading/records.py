@@ -1,10 +1,9 @@
-"""show, and what it shares with list: a manifest with its evidence and its channels."""
+"""A manifest with its evidence and its channels, as `show`, `list` and `report` need it."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from envbuild.errors import BadInput, Refused, Unavailable
 from envbuild.model import gate
@@ -14,9 +13,9 @@ from envbuild.model.manifest import Manifest
 from envbuild.model.release import Release
 from envbuild.releases import channels
 from envbuild.releases.channel import Channel
+from envbuild.results.records import Standing
 from envbuild.session import Session
 from envbuild.tasks import in_parallel
-from envbuild.workflows.reading.refs import channel_of, in_registry, with_evidence
 
 _CHANNELS_AT_ONCE = 8
 
@@ -56,51 +55,10 @@ class Record:
         return [ref for ref in self.channels if "~" not in ref]
 
     @property
-    def standing(self) -> str:
+    def standing(self) -> Standing:
         if self.verdict.blocking:
             return "mixed" if self.passed_on else "failed"
         return "passed" if self.verdict.passes else "unproven"
-
-    @property
-    def by_driver(self) -> str:
-        if not self.evidence:
-            return "never tested"
-        outcomes = {"passed": self.passed_on, "failed": self.failed_on}
-        return "; ".join(f"{word} on {', '.join(drivers)}" for word, drivers in outcomes.items() if drivers)
-
-    def summary(self) -> dict[str, Any]:
-        manifest = self.manifest
-        return {
-            "id": manifest.id,
-            "name": manifest.name,
-            "cell": manifest.cell,
-            "image": manifest.image,
-            "platform": manifest.platform,
-            "created": manifest.annotations.created,
-            "standing": self.standing,
-            "drivers": self.passed_on,
-            "failed_drivers": self.failed_on,
-            "failures": [failure.as_json() for failure in self.verdict.blocking],
-            "channels": self.channels,
-        }
-
-    def as_json(self) -> dict[str, Any]:
-        manifest = self.manifest
-        return {
-            **self.summary(),
-            **manifest.inventory.as_json(),
-            "deps_ignored": manifest.pins.deps_ignored,
-            "removed": manifest.pins.removed,
-            "editable": manifest.pins.editable,
-            "built_from": {name: origin.as_json() for name, origin in manifest.built_from.items()},
-            "layers": manifest.layers,
-            "config": manifest.config,
-            "run": manifest.run.compact(),
-            "checks": [check.compact() for check in manifest.checks],
-            "annotations": {key: value for key, value in manifest.annotations.as_json().items() if key != "errors"},
-            "evidence": [record.as_json() for record in self.evidence],
-            "releases": [{"channel": name} | release.as_json() for name, release in self.releases.items()],
-        }
 
 
 def held_by_releases(session: Session, depth: int) -> dict[str, list[str]]:
@@ -158,38 +116,3 @@ def asked_briefly(session: Session, names: Iterable[str]) -> list[Channel]:
     for channel in opened:
         session.repository(channel.name).be_brief()
     return opened
-
-
-def show(session: Session, ref: str) -> Record:
-    manifest = with_evidence(session, ref)
-    remote = _remote_channels(session, ref, manifest)
-    (record,) = describe(session, [manifest], remote)
-    return replace(record, releases=dict(_last_releases(manifest, [*channels.on_engines(session), *remote])))
-
-
-def _remote_channels(session: Session, ref: str, manifest: Manifest) -> list[Channel]:
-    """Those that may have released it. A REF that is a channel waits for no other channel's registry."""
-    if named := channel_of(session, ref):
-        return [named] if named.name.registry else []
-    beside = []
-    if name := in_registry(ref, manifest):
-        beside = channels.in_repository(session, session.repository(name))
-    released_to = [
-        name
-        for name in channels.in_registries(session)
-        if name not in map(str, beside)
-        and any(release.manifest == manifest.id for release in session.ledger.releases(name))
-    ]
-    return [*beside, *asked_briefly(session, released_to)]
-
-
-def _last_releases(manifest: Manifest, among: Iterable[Channel]) -> Iterator[tuple[str, Release]]:
-    for channel in among:
-        try:
-            releases = channel.history().newest_first()
-            release = next((one for one in releases if one.manifest == manifest.id), None)
-        except (BadInput, Refused, Unavailable) as error:
-            channel.session.progress.warn(f"The releases of {channel} are not known. {error.message}")
-            continue
-        if release:
-            yield str(channel), release

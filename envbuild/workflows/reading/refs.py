@@ -2,19 +2,22 @@
 
 import itertools
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from envbuild.documents.text import read_text
 from envbuild.errors import BadInput, Refused, Unavailable
 from envbuild.model.manifest import Manifest, parse_manifest
 from envbuild.model.names import ImageName, id_in_tag
+from envbuild.model.typos import closest_name
 from envbuild.releases.channel import Channel
-from envbuild.releases.channels import open_channel
+from envbuild.releases.channels import in_repository, open_channel
 from envbuild.releases.copies import fetch_evidence, fetch_manifest
 from envbuild.releases.digests import manifest_at
 from envbuild.session import Session
 
 _MOST_BYTES = 16 << 20
+_MOST_CHANNELS_NAMED = 10
 
 
 def resolve(session: Session, ref: str) -> Manifest:
@@ -89,9 +92,39 @@ def _released(channel: Channel, ref: str) -> Manifest:
 
 
 def no_history(channel: Channel) -> BadInput:
-    known = ", ".join(channel.session.ledger.channels()[:10]) or "none"
-    hint = f"Channels known here: {known}. `envbuild capture {channel}` records an image made elsewhere."
-    return BadInput("unknown-ref", f"{channel} has no releases.", hint)
+    return BadInput("unknown-ref", f"{channel} has no releases.", _no_history_hint(channel))
+
+
+def _no_history_hint(channel: Channel) -> str:
+    known = _channels_near(channel)
+    if closest := _closest_channel(channel, known):
+        return f"Did you mean {closest}?"
+    first_release = f"`envbuild promote REF {channel}` makes its first release."
+    if not known:
+        return first_release
+    return f"These channels exist: {', '.join(known[:_MOST_CHANNELS_NAMED])}. {first_release}"
+
+
+def _channels_near(channel: Channel) -> list[str]:
+    """The channels that this home has used, and for a channel in a registry, the others in its repository."""
+    session = channel.session
+    names = set(session.ledger.channels())
+    if channel.name.registry:
+        with suppress(BadInput, Refused, Unavailable):
+            names.update(map(str, in_repository(session, session.repository(channel.name))))
+    return sorted(names - {str(channel)})
+
+
+def _closest_channel(channel: Channel, known: list[str]) -> str | None:
+    """Tag and repository are compared apart. In a long name, `dev` and `prod` would otherwise look alike."""
+    names = list(map(ImageName.parse, known))
+    typed = channel.name
+    repository = closest_name(typed.repository, {name.repository for name in names})
+    if any(name.repository == typed.repository for name in names):
+        repository = typed.repository
+    tags = {name.tag for name in names if name.tag and name.repository == repository}
+    tag = typed.tag if typed.tag in tags else closest_name(typed.tag or "", tags)
+    return f"{repository}:{tag}" if tag else None
 
 
 def _only(ref: str, manifests: list[Manifest]) -> Manifest:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 
+from envbuild import workflows
 from envbuild.errors import BadInput, Refused, Unavailable
 from envbuild.model import release as rules
 from envbuild.model.history import History
@@ -41,9 +42,7 @@ def keep(channel: Channel, *, dry_run: bool = False) -> Manifest | None:
     tagged = channel.tagged()
     manifest = next((one for one in reversed(session.ledger.manifests()) if one.content.id == tagged), None)
     if not manifest:
-        from envbuild.workflows.capture import capture
-
-        manifest = capture(session, channel.tagged_reference())
+        manifest = workflows.capture.record_image(session, channel.tagged_reference())
     session.ledger.hold(manifest.id)
     channel.ensure_restorable(manifest, keep=True)
     session.progress.warn(f"{channel} named an image that envbuild did not put there. It is kept as {manifest.label}.")

@@ -1,20 +1,19 @@
-"""lock: brings a matrix's lock up to date, and its files into the store."""
+"""Brings a matrix's lock up to date, and its files into the store."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from envbuild import locks
-from envbuild.errors import BadInput, EnvbuildError, Interrupted, Refused, explain
+from envbuild.errors import BadInput, Interrupted, Refused, explain, wants_traceback
 from envbuild.foundation.foundations import Foundations
 from envbuild.home.ledger import LockNeeds
 from envbuild.matrix import staleness
 from envbuild.matrix.builds import unseen_env
 from envbuild.matrix.labels import ambiguous_labels
-from envbuild.matrix.load import LoadedMatrix, load_matrix
+from envbuild.matrix.load import LoadedMatrix
 from envbuild.matrix.lockfile import lock_changes, read_lock, write_lock
 from envbuild.model.cell import Spec
 from envbuild.model.lock import LockedCell, LockedWheel
@@ -22,7 +21,7 @@ from envbuild.model.names import package_name
 from envbuild.packages.cell_locker import CellLocker
 from envbuild.session import Session
 from envbuild.tasks import in_parallel
-from envbuild.workflows.rendering.outcome import CellOutcome, outcomes_for
+from envbuild.workflows.rendering.outcome import CellOutcome
 
 if TYPE_CHECKING:
     from envbuild.images.environment import Environment
@@ -40,15 +39,6 @@ class LockOptions:
     locked: bool = False
     offline: bool = False
     jobs: int | None = None
-
-
-def lock(session: Session, path: Path, options: LockOptions) -> tuple[LoadedMatrix, list[CellOutcome]]:
-    matrix = load_matrix(path, options.sources)
-    outcomes = outcomes_for(matrix, options.only)
-    with Locker.open(session, matrix, options) as locker:
-        locker.update(outcomes)
-        locker.for_each(outcomes, locker.fetch)
-    return matrix, outcomes
 
 
 @dataclass
@@ -80,7 +70,7 @@ class Locker:
             except Interrupted:
                 raise
             except Exception as error:
-                if os.environ.get("ENVBUILD_TRACEBACK") and not isinstance(error, EnvbuildError):
+                if wants_traceback(error):
                     raise
                 outcome.fail(explain(error), self.foundations.log(outcome.spec))
 

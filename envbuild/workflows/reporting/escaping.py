@@ -4,7 +4,7 @@ import re
 
 from markupsafe import Markup
 
-from envbuild.cli.output import harmless
+from envbuild.display.text import harmless
 
 # Every dialect of Markdown takes a backslash before these. An underscore inside a word means nothing.
 _BY_BACKSLASH = r"[\\`*\[\]{}#]|(?<![^\W_])_|_(?![^\W_])"

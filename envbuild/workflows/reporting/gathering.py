@@ -1,4 +1,4 @@
-"""report: gathers what a matrix or a repository has to tell colleagues."""
+"""Gathers what a matrix or a repository has to tell colleagues."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,10 +17,11 @@ from envbuild.releases import channels, copies
 from envbuild.releases.channel import Channel
 from envbuild.session import Session
 from envbuild.tasks import in_parallel
+from envbuild.workflows.history import read_history
 from envbuild.workflows.reading import listing, records
+from envbuild.workflows.reading.difference import difference
 from envbuild.workflows.reading.listing import Listing, LiveChannel
 from envbuild.workflows.reading.records import Record
-from envbuild.workflows.releasing import moves as release
 from envbuild.workflows.reporting.cells import ReportedCell, cells_of_matrix, cells_on_record
 
 _CHANNELS_AT_ONCE = 4
@@ -120,7 +121,7 @@ def _report(session: Session, title: str, cells: list[ReportedCell], found: List
 
 
 def _with_history(session: Session, state: LiveChannel) -> ReportedChannel:
-    history, damage = release.history(session, state.name)
+    history, damage = read_history(session, state.name)
     return ReportedChannel(state, _pinned(state), _with_changes(session, history), damage)
 
 
@@ -128,7 +129,7 @@ def _with_changes(session: Session, history: Sequence[tuple[Release, Manifest | 
     releases = []
     previous: Manifest | None = None
     for one, manifest in history:
-        changes = release.difference(session, previous, manifest) if previous and manifest else []
+        changes = difference(session, previous, manifest) if previous and manifest else []
         releases.append(ReportedRelease(one, manifest, previous, changes))
         previous = manifest
     return releases[::-1]

@@ -4,14 +4,15 @@ from collections import Counter
 from functools import cached_property
 from typing import Any
 
-from envbuild.cli.output import Table, harmless
 from envbuild.display.difference import difference_text
+from envbuild.display.text import Table, harmless
 from envbuild.model.cell import Cell, Reason
 from envbuild.model.coverage import Coverage, DriverAndCard
 from envbuild.model.difference import Change
 from envbuild.model.holding import Held, everything_in
 from envbuild.model.manifest import Manifest
 from envbuild.model.names import slug
+from envbuild.workflows import as_results
 from envbuild.workflows.reading.records import Record
 from envbuild.workflows.reporting.cells import ReportedCell
 from envbuild.workflows.reporting.gathering import Report
@@ -72,7 +73,7 @@ class Layout:
 
     def difference(self, changes: list[Change]) -> list[str | Table]:
         """Tables and sentences, as `diff` prints them."""
-        return list(filter(None, difference_text(changes)))
+        return list(filter(None, difference_text(as_results.changes(changes))))
 
     def anchor(self, name: str, cell: str) -> str:
         """It stays the same from one report to the next, so that a link to a cell can be sent."""

@@ -10,7 +10,7 @@ import yaml
 from markupsafe import Markup
 
 from envbuild import files
-from envbuild.cli import views
+from envbuild.display.text import moment
 from envbuild.errors import BadInput
 from envbuild.resources import DATA
 from envbuild.version import __version__
@@ -58,7 +58,7 @@ class Page:
             lstrip_blocks=True,
             keep_trailing_newline=True,
         )
-        environment.filters |= {"moment": views.moment, "code": escaping.as_code, "policy_hash": _policy_hash}
+        environment.filters |= {"moment": moment, "code": escaping.as_code, "policy_hash": _policy_hash}
         environment.globals |= {
             "report": report,
             "layout": Layout(report),

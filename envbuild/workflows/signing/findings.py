@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from envbuild.errors import Refused
 from envbuild.model.evidence import Evidence
-from envbuild.model.finding import Finding
 from envbuild.model.manifest import Manifest
 from envbuild.model.names import ImageName
 from envbuild.model.signature import Signature
@@ -17,6 +16,7 @@ from envbuild.releases.registry_records import RemoteRecords
 from envbuild.releases.signing.cosign_tags import CosignTag
 from envbuild.releases.signing.registry_signatures import signatures_in
 from envbuild.releases.signing.verifier import Verifier
+from envbuild.results import Finding
 from envbuild.session import Session
 from envbuild.workflows.reading.refs import channel_of, in_registry
 from envbuild.workflows.signing.signed_channel import SignedChannel

@@ -7,6 +7,7 @@ from envbuild.model.manifest import Manifest
 from envbuild.model.release import Release
 from envbuild.model.trust import Keys
 from envbuild.releases.channel import Channel
+from envbuild.workflows import signing
 
 
 class Guard:
@@ -50,7 +51,4 @@ class Guard:
 def guard_for(channel: Channel, keys: Keys, *, dry_run: bool) -> Guard:
     if not keys:
         return Guard()
-    # Imported here: it builds on `Guard`, and a rollback with no key starts sooner without it.
-    from envbuild.workflows.signing.keyed_guard import KeyedGuard
-
-    return KeyedGuard(channel, keys, dry_run=dry_run)
+    return signing.keyed_guard.KeyedGuard(channel, keys, dry_run=dry_run)

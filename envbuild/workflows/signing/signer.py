@@ -18,7 +18,7 @@ from envbuild.releases.signing import cosign
 from envbuild.releases.signing.verifier import Verifier, among
 from envbuild.session import Session
 from envbuild.tasks import in_parallel
-from envbuild.workflows.formats.sbom import as_cyclonedx
+from envbuild.workflows import formats
 
 # Opening an encrypted key is slow by design, and each run of cosign does it.
 _RUNS_AT_ONCE = 3
@@ -42,7 +42,7 @@ class Signer:
             self._require_true_layers(manifest, image)
             due.append(payloads.of_image(image, manifest.id))
         if not any(map(self.verifier.is_own, same_image("sbom", manifest.id))):
-            due.append(payloads.of_sbom(image, as_cyclonedx(manifest)))
+            due.append(payloads.of_sbom(image, formats.sbom.as_cyclonedx(manifest)))
 
         attested = self.verifier.evidence(same_image("evidence", manifest.id))
         records = self._evidence_to_sign(manifest, self.verifier.evidence(find("evidence", manifest.id)))

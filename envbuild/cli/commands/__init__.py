@@ -1,0 +1,1 @@
+"""The arguments and flags of each command. A module has the commands of one group in `--help`."""

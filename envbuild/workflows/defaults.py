@@ -1,0 +1,17 @@
+"""Applies a workspace's home and engine to one command."""
+
+from pathlib import Path
+
+from envbuild.progress import Progress
+from envbuild.runners.engines import can_build
+from envbuild.session import Session
+
+
+def open_session(progress: Progress, home: Path | None, engine: str | None) -> Session:
+    """A cluster builds nothing and holds no images, so with a cluster the default engine does that."""
+    return Session(progress, home, None if cluster_at(engine) else engine)
+
+
+def cluster_at(address: str | None) -> str | None:
+    """The address, if it names something that only runs containers: Kubernetes, Slurm or Apptainer."""
+    return None if can_build(address) else address

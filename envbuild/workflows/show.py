@@ -1,0 +1,88 @@
+"""show: a manifest with its evidence and its releases, or the same in another tool's format."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from envbuild.errors import BadInput, Refused, Unavailable
+from envbuild.model.manifest import Manifest
+from envbuild.model.release import Release
+from envbuild.releases import channels
+from envbuild.releases.channel import Channel
+from envbuild.results import ShowResult
+from envbuild.runners.options import DeviceRequest, Site
+from envbuild.session import Session
+from envbuild.workflows import formats
+from envbuild.workflows.reading.records import Record, asked_briefly, describe
+from envbuild.workflows.reading.refs import channel_of, in_registry, with_evidence
+from envbuild.workflows.reading.result import show_result
+
+_FORMATS = ("cyclonedx", "requirements", "kubernetes", "sbatch")
+_CLUSTER_FORMATS = ("kubernetes", "sbatch")
+
+
+def show(session: Session, ref: str, format_name: str | None, device_request: DeviceRequest, site: Site) -> ShowResult:
+    _validate(format_name, device_request, site)
+    record = _record_with_releases(session, ref)
+    manifest = record.manifest
+    result = show_result(record)
+    match format_name:
+        case "cyclonedx":
+            result.cyclonedx = json.loads(formats.sbom.as_cyclonedx(manifest))
+        case "requirements":
+            result.requirements = _as_requirements(manifest)
+        case "kubernetes":
+            result.kubernetes = formats.pod_spec.pod_spec(session, manifest, device_request, site)
+        case "sbatch":
+            result.sbatch = formats.sbatch_script.job_script(session, manifest, device_request, site)
+    return result
+
+
+def _validate(format_name: str | None, device_request: DeviceRequest, site: Site) -> None:
+    if format_name and format_name not in _FORMATS:
+        raise BadInput("usage", f"There is no format '{format_name}'.", f"Use one of: {', '.join(_FORMATS)}.")
+    cluster_flags = list(site.flags)
+    if device_request.runtime:
+        cluster_flags.append("--runtime")
+    if cluster_flags and format_name not in _CLUSTER_FORMATS:
+        hint = "It goes with --format kubernetes or sbatch."
+        raise BadInput("usage", f"{cluster_flags[0]} does not apply here.", hint)
+
+
+def _as_requirements(manifest: Manifest) -> str:
+    return "".join(f"{name}=={version}\n" for name, version in sorted(manifest.inventory.packages.items()))
+
+
+def _record_with_releases(session: Session, ref: str) -> Record:
+    manifest = with_evidence(session, ref)
+    remote = _remote_channels(session, ref, manifest)
+    (record,) = describe(session, [manifest], remote)
+    return replace(record, releases=dict(_last_releases(manifest, [*channels.on_engines(session), *remote])))
+
+
+def _remote_channels(session: Session, ref: str, manifest: Manifest) -> list[Channel]:
+    """Those that may have released it. A REF that is a channel waits for no other channel's registry."""
+    if named := channel_of(session, ref):
+        return [named] if named.name.registry else []
+    beside = []
+    if name := in_registry(ref, manifest):
+        beside = channels.in_repository(session, session.repository(name))
+    released_to = [
+        name
+        for name in channels.in_registries(session)
+        if name not in map(str, beside)
+        and any(release.manifest == manifest.id for release in session.ledger.releases(name))
+    ]
+    return [*beside, *asked_briefly(session, released_to)]
+
+
+def _last_releases(manifest: Manifest, among: Iterable[Channel]) -> Iterator[tuple[str, Release]]:
+    for channel in among:
+        try:
+            releases = channel.history().newest_first()
+            release = next((one for one in releases if one.manifest == manifest.id), None)
+        except (BadInput, Refused, Unavailable) as error:
+            channel.session.progress.warn(f"The releases of {channel} are not known. {error.message}")
+            continue
+        if release:
+            yield str(channel), release
