@@ -4,7 +4,8 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from envbuild.errors import Interrupted
@@ -53,6 +54,11 @@ def command_scope() -> Iterator[None]:
 def thread_pool(threads: int) -> ThreadPoolExecutor:
     """A pool whose threads belong to the current command."""
     return ThreadPoolExecutor(threads, initializer=_current_scope.set, initargs=(_current_scope.get(),))
+
+
+def in_this_command(work: Callable[[], None]) -> Callable[[], None]:
+    """For the target of a new thread, which would otherwise belong to no command."""
+    return partial(copy_context().run, work)
 
 
 def stop_if_interrupted() -> None:

@@ -2,9 +2,10 @@
 
 import json
 import queue
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import replace
 
+from envbuild import tasks
 from envbuild.checks.steps import Plan, PlanResult, Step, StepResult
 from envbuild.errors import Unavailable
 from envbuild.runners.runner import INBOX, Container, Runner
@@ -65,7 +66,7 @@ class Resident:
             self._results.put(result)
 
         plan = replace(self._plan, on_result=on_result)
-        pool = ThreadPoolExecutor(1)
+        pool = tasks.thread_pool(1)
         self._job = pool.submit(plan.run, self._runner, self._node)
         self._job.add_done_callback(lambda _: self._results.put(None))
         pool.shutdown(wait=False)

@@ -22,7 +22,7 @@ class Prefetcher:
 
     dependencies: Dependencies
     candidates: Callable[[Need], Iterator[Candidate]]
-    _pool: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(PARALLEL))
+    _pool: ThreadPoolExecutor = field(default_factory=lambda: tasks.thread_pool(PARALLEL))
     _guessed: set[tuple[str, frozenset[str]]] = field(default_factory=set)
     _asked: set[Candidate] = field(default_factory=set)
 

@@ -39,7 +39,7 @@ def init(progress: Progress, stack_name: str | None, example: str | None, path: 
 def _needs_stack_or_example() -> BadInput:
     stacks = ", ".join(shipped_names())
     examples = ", ".join(example_names())
-    hint = f"Give a stack ({stacks}), as in `envbuild init musa`, or --example with one of these: {examples}."
+    hint = f"Give one of these stacks: {stacks}. Or give --example with one of these: {examples}."
     return BadInput("usage", "init needs either STACK or --example.", hint)
 
 

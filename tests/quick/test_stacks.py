@@ -174,7 +174,7 @@ def test_no_vendor_is_named_in_the_code():
     lines = [
         f"{path.name}: {line.strip()}"
         for path in Path(ROOT / "envbuild").rglob("*.py")
-        if path.parent.name != "cli"
+        if "cli" not in path.relative_to(ROOT).parts
         for line in path.read_text(encoding="utf-8").splitlines()
         if vendor.search(line) and not re.search(r'"""|description=', line)
     ]

@@ -39,7 +39,7 @@ class PodContainer:
             return failure
         if not self._member.job.on_output:
             return self._batch.outcomes()[0]
-        follower = threading.Thread(target=self._forward_output, daemon=True)
+        follower = threading.Thread(target=tasks.in_this_command(self._forward_output), daemon=True)
         follower.start()
         outcome = self._batch.outcomes()[0]
         # The log of a job that was given up does not end, because its container may still be running.
