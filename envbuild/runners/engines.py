@@ -64,7 +64,7 @@ def open_engine(address: str | None, store: Callable[[], StorePlace], progress: 
 
 
 def can_build(address: str | None) -> bool:
-    return kind_of(address).title in _ENGINES
+    return kind_of(address).title in _OPENERS
 
 
 def default_address(env: Mapping[str, str]) -> str | None:

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from envbuild.errors import worst_exit_code
+from envbuild.errors import BadInput, Interrupted, Refused, Unavailable, overall_error
 from envbuild.model.acceptance import Group, Round, is_too_noisy, judge_upgrade
 from envbuild.model.manifest import Annotations, CheckDefinition, Inventory, Manifest
 from envbuild.model.proving import RunOptions
@@ -83,7 +83,10 @@ def test_acceptance_verdicts_and_blame(seconds, details, expected):
 
 
 def test_exit_codes_beat_each_other_in_order():
-    assert [worst_exit_code(codes) for codes in ([0], [0, 3], [3, 1], [1, 2, 3], [2, 130])] == [0, 3, 1, 2, 130]
+    errors = [None, Unavailable("a", ""), Refused("b", ""), BadInput("c", ""), Interrupted()]
+    assert overall_error([("cell", None)]) is None
+    worst = [overall_error([("cell", error) for error in errors[:count]]) for count in range(2, 6)]
+    assert [error.exit_code for error in worst] == [3, 1, 2, 130]
 
 
 def test_more_rounds_are_wanted_only_where_noise_hides_the_answer():

@@ -2,16 +2,13 @@
 
 import ast
 from collections import defaultdict
-from typing import get_args
 
 from envbuild.foundation.system.locker import MANAGERS
-from envbuild.model.acceptance import Decision
 from tests.rig.project import ROOT
 
 # Codes that are values of the product's own data, by the end of the expression that gives them.
 CODES_FROM_DATA = {
     "manager.name": set(MANAGERS),
-    ".verdict": set(get_args(Decision)) - {"accepted"},
     # A copy of another error, whose code is counted where that error is made.
     ".code": set(),
 }
