@@ -1,17 +1,21 @@
-"""What all builders share."""
+"""Describes one build of a Dockerfile, and what a builder must do."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
 from envbuild.errors import Refused, disk_full
 
 BUILD_SECONDS = 6 * 3600
+_MOST_ERROR_LINES = 12
+_MOST_LINE_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
 class BuildOptions:
+    """The values of --builder, --cache-from and --cache-to."""
+
     builder: str | None = None
     cache_from: Sequence[str] = ()
     cache_to: Sequence[str] = ()
@@ -22,53 +26,66 @@ class BuildOptions:
 
     @property
     def needing_network(self) -> list[str]:
-        """The options that do. Another builder pulls the base from its registry."""
-        names = ["--builder"] if self.builder else []
-        for name, caches in (("--cache-from", self.cache_from), ("--cache-to", self.cache_to)):
-            if any({"type=local", "type=inline"}.isdisjoint(cache.split(",")) for cache in caches):
-                names.append(name)
-        return names
+        """The flags that are in use and need the network."""
+        flags = []
+        if self.builder:
+            # Another builder pulls the base from its registry.
+            flags.append("--builder")
+        if any(map(_is_remote_cache, self.cache_from)):
+            flags.append("--cache-from")
+        if any(map(_is_remote_cache, self.cache_to)):
+            flags.append("--cache-to")
+        return flags
 
     def for_cell(self, cell: str) -> "BuildOptions":
-        """Cells that export to one cache would overwrite each other."""
-        caches = (tuple(cache.replace("{cell}", cell) for cache in side) for side in (self.cache_from, self.cache_to))
-        return BuildOptions(self.builder, *caches)
+        """Fills in `{cell}`. Cells that export to the same cache would overwrite each other."""
+        return replace(
+            self,
+            cache_from=tuple(cache.replace("{cell}", cell) for cache in self.cache_from),
+            cache_to=tuple(cache.replace("{cell}", cell) for cache in self.cache_to),
+        )
+
+
+def _is_remote_cache(cache: str) -> bool:
+    settings = cache.split(",")
+    return "type=local" not in settings and "type=inline" not in settings
 
 
 @dataclass(frozen=True)
 class Build:
     dockerfile: Path
     context: Path
-    # The image that the Dockerfile's argument BASE names.
+    # The value of the Dockerfile's argument BASE.
     base: str
     tag: str
     platform: str
     log: Path
     options: BuildOptions
 
-    def too_long(self) -> Refused:
+    def timeout_error(self) -> Refused:
         message = f"The build did not end within {BUILD_SECONDS // 3600} hours."
         return Refused("build-failed", message, f"The log ends with the step that hangs. Log: {self.log}")
 
-    def failure(self, lines: Sequence[str]) -> Refused:
-        said = "\n".join(f"  {line[:300]}" for line in lines[-12:])
-        return Refused("build-failed", f"The build failed:\n{said}", f"Correct the step that failed. Log: {self.log}")
+    def step_error(self, lines: Sequence[str]) -> Refused:
+        output = "\n".join(f"  {line[:_MOST_LINE_CHARACTERS]}" for line in lines[-_MOST_ERROR_LINES:])
+        return Refused("build-failed", f"The build failed:\n{output}", f"Correct the step that failed. Log: {self.log}")
 
-    def output_from(self, start: int, endpoint: str) -> str:
-        """What a build that failed has added to the log. A full disk is no step's fault, and is raised here."""
-        output = self.log.read_bytes()[start:].decode(errors="replace")
-        if "no space left on device" in output.lower():
-            raise disk_full(f"the build on {endpoint}")
-        return output
+    def output_since(self, log_offset: int) -> str:
+        return self.log.read_bytes()[log_offset:].decode(errors="replace")
+
+
+def raise_if_disk_full(output: str, endpoint: str) -> None:
+    """A full disk is not the fault of the step that met it, so it has an error of its own."""
+    if "no space left on device" in output.lower():
+        raise disk_full(f"the build on {endpoint}")
 
 
 class Builder(Protocol):
-    """Builds a Dockerfile with no network, and leaves the image on its engine."""
-
     def program(self) -> str:
-        """The command that builds, if it can."""
+        """Returns the path of the program that builds. Raises if that program cannot build."""
 
     def require(self, options: BuildOptions) -> None:
-        """Refuses those that it cannot follow."""
+        """Raises if this builder cannot build with these options."""
 
-    def build(self, build: Build) -> None: ...
+    def build(self, build: Build) -> None:
+        """Builds with no network, and leaves the image on the builder's engine."""

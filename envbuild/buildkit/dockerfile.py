@@ -1,4 +1,4 @@
-"""A rendered Dockerfile, with its context."""
+"""Holds a rendered Dockerfile with its context, and writes the Dockerfile to disk."""
 
 import os
 from dataclasses import dataclass
@@ -23,16 +23,19 @@ class Rendered:
 
     @property
     def key(self) -> str:
-        """Equal keys build equal images."""
+        """Two Dockerfiles with the same key build the same image."""
         return digest_of([self.base.content, self.instructions])
 
 
 def write_dockerfile(path: Path, text: str) -> None:
-    """Its time comes from its text: Docker 20.10 builds the previous Dockerfile again if size and time are equal."""
-    time = FIXED_TIME + int(digest_of(text)[:8], 16) % 2**30
-    if path.is_file() and path.stat().st_mtime != time:
-        # Only a file's owner may set its time, and it may be a colleague's.
+    """Gives the file a modification time that is computed from its text.
+
+    Docker 20.10 builds the previous Dockerfile again if the new one has the same size and time.
+    """
+    mtime = FIXED_TIME + int(digest_of(text)[:8], 16) % 2**30
+    if path.is_file() and path.stat().st_mtime != mtime:
+        # Only a file's owner may set its time, and this file may belong to another user.
         path.unlink()
     files.write_text(path, text)
-    if path.stat().st_mtime != time:
-        os.utime(path, (time, time))
+    if path.stat().st_mtime != mtime:
+        os.utime(path, (mtime, mtime))

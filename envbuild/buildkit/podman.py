@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import IO
 
 from envbuild import tasks
-from envbuild.buildkit.build import BUILD_SECONDS, Build, BuildOptions
+from envbuild.buildkit.build import BUILD_SECONDS, Build, BuildOptions, raise_if_disk_full
 from envbuild.buildkit.templating import literal
 from envbuild.engine.podman import PodmanEngine, local_name
 from envbuild.errors import BadInput
 
-# When `podman build` is killed, its step runs on and its container stays. When a step is killed, it cleans up.
-# So this script runs the build, and kills its steps once its own input closes, as it does however envbuild ends.
+# If `podman build` is killed, its current step keeps running and the container stays. If the step is killed, Podman
+# cleans up. So this script runs the build, and kills the steps when its standard input closes. That input is a pipe
+# from envbuild, and so it closes however envbuild ends.
 _SUPERVISOR = """
 exec 3<&0
 (
@@ -35,13 +36,16 @@ exit $status
 """
 _CLEANUP_SECONDS = 30
 _OPTIONS = (
-    *("--network=none", "--http-proxy=false", "--pull=never"),
+    "--network=none",
+    "--http-proxy=false",
+    "--pull=never",
     # OCI's format has no HEALTHCHECK, SHELL or ONBUILD.
     "--format=docker",
     # The label would put Buildah's version into the image's content.
     "--identity-label=false",
-    # Each step would leave an image with no name, which `gc` cannot tell from the user's own.
-    *("--layers=false", "--force-rm"),
+    # Each step would leave an image with no name, which `gc` cannot tell from the user's own images.
+    "--layers=false",
+    "--force-rm",
     # SELinux would keep a step from reading the context.
     "--security-opt=label=disable",
 )
@@ -57,27 +61,35 @@ class PodmanBuilder:
     def require(self, options: BuildOptions) -> None:
         if options.needs_buildx:
             message = "--builder, --cache-from and --cache-to are for Docker's buildx, and the engine is Podman."
-            raise BadInput("usage", message, "Leave them out, or build on Docker.")
+            raise BadInput("usage", message, "Leave these flags out, or build on Docker.")
 
     def build(self, build: Build) -> None:
         self.require(build.options)
         base = self.engine.inspect(build.base)
-        text = _with_arguments_over_env(build.dockerfile.read_text(encoding="utf-8"), base.content.env if base else {})
+        base_env = base.content.env if base else {}
+        text = _with_arguments_over_env(build.dockerfile.read_text(encoding="utf-8"), base_env)
         build.log.parent.mkdir(parents=True, exist_ok=True)
-        with build.log.open("ab") as stream, tempfile.NamedTemporaryFile() as dockerfile:
-            Path(dockerfile.name).write_text(text, encoding="utf-8")
-            start = stream.tell()
-            exit_code = self._run(replace(build, dockerfile=Path(dockerfile.name)), stream)
-        if exit_code:
-            raise build.failure(_essence(build.output_from(start, self.engine.endpoint)))
+        with build.log.open("ab") as log, tempfile.NamedTemporaryFile() as temporary:
+            dockerfile = Path(temporary.name)
+            dockerfile.write_text(text, encoding="utf-8")
+            log_offset = log.tell()
+            exit_code = self._run(replace(build, dockerfile=dockerfile), log)
+        if exit_code != 0:
+            output = build.output_since(log_offset)
+            raise_if_disk_full(output, self.engine.endpoint)
+            raise build.step_error(_failed_step_output(output))
 
     def _command(self, build: Build) -> list[str]:
-        base = self.engine.stored_name(build.base)
-        options = [*_OPTIONS, f"--platform={build.platform}", f"--build-arg=BASE={base}"]
-        options += [f"--tag={local_name(build.tag)}", f"--file={build.dockerfile.absolute()}"]
+        arguments = [
+            *_OPTIONS,
+            f"--platform={build.platform}",
+            f"--build-arg=BASE={self.engine.stored_name(build.base)}",
+            f"--tag={local_name(build.tag)}",
+            f"--file={build.dockerfile.absolute()}",
+            str(build.context.absolute()),
+        ]
         # Under a vendor's runtime, the steps would leave the host's driver in the image.
-        runtime = self.engine.plain_runtime
-        return self.engine.podman.command("build", *options, str(build.context.absolute()), runtime=runtime)
+        return self.engine.podman.command("build", *arguments, runtime=self.engine.plain_runtime)
 
     def _run(self, build: Build, log: IO[bytes]) -> int:
         command = ["/bin/sh", "-c", _SUPERVISOR, "sh", *self._command(build)]
@@ -91,26 +103,28 @@ class PodmanBuilder:
             with tasks.stoppable(process.stdin.close):
                 return process.wait(BUILD_SECONDS)
         except subprocess.TimeoutExpired:
-            raise build.too_long() from None
+            raise build.timeout_error() from None
         finally:
             process.stdin.close()
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_CLEANUP_SECONDS)
 
 
-def _with_arguments_over_env(dockerfile: str, env: Mapping[str, str]) -> str:
-    """BuildKit lets an ARG hide the base's variable of that name, and `build_env` counts on it. Podman does not.
+def _with_arguments_over_env(dockerfile: str, base_env: Mapping[str, str]) -> str:
+    """Makes an ARG hide the base's variable of the same name, as it does in BuildKit. `build_env` relies on that.
 
-    So such an ARG becomes an ENV, and the base's value is put back at the end.
+    In Podman the base's variable wins. So such an ARG becomes an ENV, and a last line restores the base's value.
     """
     head, separator, steps = dockerfile.partition("\nFROM ")
     for name in re.findall(r"^ARG (\w+)=", steps, re.MULTILINE):
-        if name in env:
-            steps = steps.replace(f"\nARG {name}=", f"\nENV {name}=") + f"ENV {name}={literal(env[name])}\n"
+        if name in base_env:
+            steps = steps.replace(f"\nARG {name}=", f"\nENV {name}=")
+            steps += f"ENV {name}={literal(base_env[name])}\n"
     return head + separator + steps
 
 
-def _essence(output: str) -> list[str]:
-    """The output of the last step, and the closing line, which names that step."""
+def _failed_step_output(output: str) -> list[str]:
+    """The lines after the last `STEP` heading. Podman's own last line is among them, and names the step."""
     _, _, last_step = f"\n{output}".rpartition("\nSTEP ")
-    return last_step.strip().splitlines()[1:] or output.strip().splitlines()
+    after_heading = last_step.strip().splitlines()[1:]
+    return after_heading or output.strip().splitlines()

@@ -1,1 +1,1 @@
-"""Sources, their credentials, and fetching into the store."""
+"""Finds sources and their credentials, and downloads files from them into the store."""

@@ -1,21 +1,23 @@
-"""A file on a server, read in pieces with range requests."""
+"""Reads a file on a server in pieces, with range requests."""
 
 import io
 from collections.abc import Callable
 
-# The end of most wheels, with their table of contents and their metadata, fits in one piece.
-PIECE = 32 << 10
+# For most wheels, the last piece of this size holds both the zip's table of contents and the metadata.
+PIECE_BYTES = 32 << 10
 
 
-class NoRanges(Exception):
-    """The server did not give the piece that was asked for."""
+class RangeNotServed(Exception):
+    """The server did not send the piece that was asked for."""
 
 
 class RemoteFile(io.BufferedIOBase):
-    def __init__(self, size: int, tail: bytes, fetch: Callable[[int, int], bytes]) -> None:
-        """`fetch` takes the first and the last position."""
-        self._size, self._fetch = size, fetch
-        self._pieces = {size - len(tail): tail}
+    def __init__(self, size: int, last_piece: bytes, fetch_piece: Callable[[int, int], bytes]) -> None:
+        """`fetch_piece` takes the positions of a piece's first and last byte."""
+        self._size = size
+        self._fetch_piece = fetch_piece
+        # The pieces fetched so far, by the position of their first byte.
+        self._pieces = {size - len(last_piece): last_piece}
         self._position = 0
 
     def seekable(self) -> bool:
@@ -31,10 +33,17 @@ class RemoteFile(io.BufferedIOBase):
 
     def read(self, size: int | None = -1) -> bytes:
         start = self._position
-        end = self._size if size is None or size < 0 else min(start + size, self._size)
+        end = self._size
+        if size is not None and size >= 0:
+            end = min(start + size, self._size)
         self._position = end
-        for first, piece in self._pieces.items():
-            if first <= start and end <= first + len(piece):
-                return piece[start - first : end - first]
-        piece = self._pieces[start] = self._fetch(start, min(max(end, start + PIECE), self._size) - 1)
+
+        for piece_start, piece in self._pieces.items():
+            if piece_start <= start and end <= piece_start + len(piece):
+                return piece[start - piece_start : end - piece_start]
+
+        # zipfile makes many small reads, so at least a whole piece is fetched.
+        piece_end = min(max(end, start + PIECE_BYTES), self._size)
+        piece = self._fetch_piece(start, piece_end - 1)
+        self._pieces[start] = piece
         return piece[: end - start]

@@ -1,7 +1,5 @@
 """Finds the indexes and folders that a source's name stands for."""
 
-import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,14 +52,6 @@ def as_url(location: str, folder: Path) -> Url:
         return Url.parse(location)
     path = folder / Path(location).expanduser()
     return Url(path.resolve().as_uri())
-
-
-def login_from_variables(source: str) -> tuple[str, str] | None:
-    prefix = "ENVBUILD_SOURCE_" + re.sub(r"\W", "_", source).upper()
-    password = os.environ.get(f"{prefix}_PASSWORD")
-    if not password:
-        return None
-    return os.environ.get(f"{prefix}_USERNAME", "__token__"), password
 
 
 def _pip_locations() -> tuple[Location, ...]:

@@ -1,1 +1,1 @@
-"""Projects in git repositories, read with the host's own git."""
+"""Reads projects in git repositories, with the host's own git."""

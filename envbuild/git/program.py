@@ -1,4 +1,4 @@
-"""The host's git, with the user's own credentials and mirrors."""
+"""Runs the host's git, with the user's own credentials and mirrors."""
 
 import os
 import shutil
@@ -13,10 +13,11 @@ from envbuild.model.proxies import quote_proxy_variables
 from envbuild.model.urls import without_secrets
 from envbuild.processes import run_to_end
 
-_TIMEOUT = 6 * 3600
-_DEFAULTS = {"GIT_TERMINAL_PROMPT": "0", "GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "600"}
-# In a hook, these name the repository that the hook belongs to.
-_INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR", "GIT_PREFIX")
+_TIMEOUT_SECONDS = 6 * 3600
+# Git must not wait for a password, or for a stalled server. The user's own variables win over these.
+_DEFAULT_VARIABLES = {"GIT_TERMINAL_PROMPT": "0", "GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "600"}
+# When envbuild runs in a git hook, these would point git at the hook's repository.
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR", "GIT_PREFIX")
 # A commit must give the same files on every host.
 _SETTINGS = (
     "core.autocrlf=false",
@@ -29,8 +30,10 @@ _SETTINGS = (
 
 
 class GitFailure(Unavailable):
-    def __init__(self, said: str) -> None:
-        lines = [without_secrets(line) for line in said.strip().splitlines()[-6:] if line.strip()]
+    """Its message is the last lines that git printed."""
+
+    def __init__(self, stderr: str) -> None:
+        lines = [without_secrets(line) for line in stderr.strip().splitlines()[-6:] if line.strip()]
         super().__init__("git", "\n".join(f"  {line}" for line in lines))
 
 
@@ -42,32 +45,43 @@ class Git:
     def within(self, path: str) -> "Git":
         return replace(self, folder=self.folder / path)
 
-    def write(self, output: IO[bytes], *arguments: str, given: Iterable[str] = ()) -> None:
-        """`given` are the lines of its input."""
+    def write(self, output: IO[bytes], *arguments: str, input_lines: Iterable[str] = ()) -> None:
+        """Runs git, and writes what it prints to `output`."""
         if not shutil.which("git"):
-            raise Unavailable("no-git", "This host has no git.", "Install it.")
-        env = {name: value for name, value in quote_proxy_variables(os.environ).items() if name not in _INHERITED}
-        settings = (word for setting in _SETTINGS for word in ("-c", setting))
-        command = ["git", "-C", str(self.folder), *settings, *arguments]
-        with tempfile.TemporaryFile() as lines, tempfile.TemporaryFile() as errors:
-            lines.writelines(f"{line}\n".encode() for line in given)
-            lines.seek(0)
-            if run_to_end(command, _DEFAULTS | env | dict(self.env), output, _TIMEOUT, errors=errors, given=lines):
-                errors.seek(0)
-                raise GitFailure(errors.read().decode(errors="replace"))
+            raise Unavailable("no-git", "This host has no git.", "Install git.")
+        command = ["git", "-C", str(self.folder)]
+        for setting in _SETTINGS:
+            command += ["-c", setting]
+        command += arguments
+
+        with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stderr:
+            stdin.writelines(f"{line}\n".encode() for line in input_lines)
+            stdin.seek(0)
+            exit_code = run_to_end(command, self._environment(), output, _TIMEOUT_SECONDS, errors=stderr, given=stdin)
+            if exit_code != 0:
+                stderr.seek(0)
+                raise GitFailure(stderr.read().decode(errors="replace"))
 
     def run(self, *arguments: str) -> str:
+        """Runs git, and returns what it prints."""
         with tempfile.TemporaryFile() as output:
             self.write(output, *arguments)
             output.seek(0)
             return os.fsdecode(output.read()).removesuffix("\n")
 
     def ask(self, *arguments: str) -> str | None:
-        """None where git has no answer."""
+        """Works like `run`, but returns None if git fails."""
         try:
             return self.run(*arguments)
         except GitFailure:
             return None
 
+    def succeeds(self, *arguments: str) -> bool:
+        return self.ask(*arguments) is not None
+
     def commit_of(self, name: str) -> str | None:
         return self.ask("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}")
+
+    def _environment(self) -> dict[str, str]:
+        inherited = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
+        return _DEFAULT_VARIABLES | quote_proxy_variables(inherited) | dict(self.env)

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import IO, cast
 
-from envbuild.downloads.downloader import Downloader, local_path
-from envbuild.downloads.ranges import NoRanges
+from envbuild.downloads.downloader import Downloader, ExpectedFile, local_path
+from envbuild.downloads.ranges import RangeNotServed
 from envbuild.downloads.sources import Source
 from envbuild.errors import Refused
 from envbuild.packages.index import Index
@@ -84,11 +84,11 @@ class Wheelhouse:
         return read_metadata(response.content)
 
     def _metadata_by_ranges(self, link: Link) -> WheelInfo | None:
-        opened = self.downloader.open(link.url, link.sha256, link.size, _INDEX)
+        opened = self.downloader.open_remote(ExpectedFile(link.url, link.sha256, link.size, _INDEX))
         if isinstance(opened, str):
             self._downloaded[link] = opened
             return None
         # If the pieces make no sense, the whole file is downloaded and judged.
-        with suppress(Refused, NoRanges):
+        with suppress(Refused, RangeNotServed):
             return read_wheel(cast(IO[bytes], opened), link.file)
         return None

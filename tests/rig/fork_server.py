@@ -44,11 +44,11 @@ def _build_models(parent):
 
 
 def _compile_templates():
-    from envbuild.buildkit.templating import _environment
+    from envbuild.buildkit.templating import _loader
     from envbuild.resources import DATA
 
     for path in (DATA / "Dockerfile.base", *(DATA / "templates").glob("*.j2")):
-        _environment().get_template(path.name)
+        _loader().environment.get_template(path.name)
 
 
 def _serve(requests):
