@@ -15,7 +15,7 @@ from envbuild.model.lock import LockedWheel
 from envbuild.model.packages import Package
 from envbuild.packages.index import Index, Listing, Release
 from envbuild.packages.needs import Need
-from envbuild.packages.origins import Origins, Tier
+from envbuild.packages.source_rules import Origins, Tier
 from envbuild.packages.target import Target
 
 

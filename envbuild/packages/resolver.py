@@ -8,10 +8,10 @@ from envbuild.model.lock import LockedWheel
 from envbuild.model.packages import Package
 from envbuild.packages.candidates import Candidate, Finder
 from envbuild.packages.dependencies import Dependencies
+from envbuild.packages.lock_warnings import Surprises
 from envbuild.packages.needs import Need
-from envbuild.packages.refusals import needed_by_url
+from envbuild.packages.resolution_errors import needed_by_url
 from envbuild.packages.search import Search, Solution
-from envbuild.packages.surprises import Surprises
 from envbuild.packages.target import Target
 from envbuild.packages.wheelhouse import Wheelhouse
 from envbuild.tasks import in_parallel

@@ -9,12 +9,12 @@ import resolvelib
 from packaging.specifiers import SpecifierSet
 
 from envbuild.errors import Refused
+from envbuild.packages.cached_resolution import Rounds
 from envbuild.packages.candidates import Candidate
 from envbuild.packages.dependencies import Dependencies
 from envbuild.packages.needs import PYTHON, VALID_METADATA, Need, Tightness
 from envbuild.packages.prefetch import Prefetcher
-from envbuild.packages.refusals import no_solution
-from envbuild.packages.rounds import Rounds
+from envbuild.packages.resolution_errors import no_solution
 
 _MOST_ROUNDS = 20_000
 # After so many releases of one package were turned down, the next ones are read ahead.

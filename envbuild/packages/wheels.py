@@ -16,7 +16,7 @@ from envbuild.model.lock import BuiltFrom, LockedWheel
 from envbuild.model.names import package_name
 from envbuild.model.packages import Package
 from envbuild.packages.candidates import Finder
-from envbuild.packages.given import GivenPackages
+from envbuild.packages.direct_packages import GivenPackages
 from envbuild.packages.needs import Need, axis_needs
 from envbuild.packages.project_sources import ProjectSource, ProjectSources
 from envbuild.packages.project_wheels import ProjectWheels
