@@ -28,9 +28,10 @@ def main(matrix: Path, store: Path) -> None:
     began = time.perf_counter()
     target = Target("3.11.2", "cp311", "x86_64", "2.36", {})
     wheelhouse = Wheelhouse(Downloader(Store(store), Progress(), offline=False))
-    finder = Finder(spec, target, wheelhouse.index, {}, {})
+    finder = Finder(spec=spec, target=target, index=wheelhouse.index)
     roots = [Need.of(Requirement(package.require), "the matrix") for package in spec.packages]
-    solution, _ = Resolver(finder, target, wheelhouse, {}, [], _not_here, _not_here).choose(roots)
+    resolver = Resolver(finder=finder, wheelhouse=wheelhouse, constraints=[], fetch=_not_here, build=_not_here)
+    solution, _ = resolver.choose_versions(roots)
     print(time.perf_counter() - began)
     for name, chosen in solution.packages.items():
         print(f"{name}=={chosen.version}")

@@ -1,4 +1,4 @@
-"""The output of a build that may take hours: on disk as it comes, and now and then on the screen."""
+"""Writes a long build's output to a log, and shows its latest line from time to time."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -12,20 +12,22 @@ _SHOWN_CHARACTERS = 160
 
 
 @contextmanager
-def logged(title: str, path: Path, progress: Progress) -> Iterator[Callable[[bytes], None]]:
-    """Yields the function that takes the output."""
-    began, tail = time.monotonic(), b""
+def build_log(title: str, path: Path, progress: Progress) -> Iterator[Callable[[bytes], None]]:
+    """Yields a function to call with each piece of output."""
+    started = time.monotonic()
+    tail = b""
 
-    def take(chunk: bytes) -> None:
+    def write(chunk: bytes) -> None:
         nonlocal tail
         log.write(chunk)
         tail = (tail + chunk)[-_TAIL_BYTES:]
 
-    def remind() -> None:
-        minutes, seconds = divmod(int(time.monotonic() - began), 60)
-        last_line = "".join(tail.decode(errors="replace").strip().splitlines()[-1:])
+    def show_last_line() -> None:
+        minutes, seconds = divmod(int(time.monotonic() - started), 60)
+        lines = tail.decode(errors="replace").strip().splitlines()
+        last_line = lines[-1] if lines else ""
         progress.say(f"{title} ({minutes}:{seconds:02}): {last_line[:_SHOWN_CHARACTERS]}")
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("ab", buffering=0) as log, progress.task(f"{title}; log: {path}"), reminders(remind):
-        yield take
+    with path.open("ab", buffering=0) as log, progress.task(f"{title}; log: {path}"), reminders(show_last_line):
+        yield write

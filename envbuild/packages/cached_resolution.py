@@ -1,4 +1,4 @@
-"""resolvelib's rounds, without the work that each would do again for every package."""
+"""Speeds up resolvelib, which otherwise examines every package again in every round."""
 
 from typing import Any
 
@@ -8,10 +8,10 @@ from envbuild.packages.candidates import Candidate
 from envbuild.packages.needs import Need
 
 
-class Rounds(Resolution[Need, Candidate, str]):
-    """A criterion is replaced when it changes, so what was found out about one stays true.
+class CachedResolution(Resolution[Need, Candidate, str]):
+    """Caches answers by criterion. resolvelib replaces a criterion when its needs change, so no answer goes stale.
 
-    The methods are resolvelib's private ones. Were they renamed, the search would be as right, and slower.
+    This overrides private methods. If resolvelib renames them, the search stays correct and only becomes slower.
     """
 
     def __init__(self, provider: Any, reporter: Any) -> None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from packaging.tags import Tag
@@ -22,93 +23,88 @@ _JSON = "application/vnd.pypi.simple.v1+json"
 
 
 @dataclass(frozen=True)
-class Release:
-    """One file of one version. A source archive has no tags."""
+class ReleaseFile:
+    """One wheel or source archive in a source."""
 
     link: Link
     version: Version
     source: str
+    # Only a wheel has tags and a build number.
     tags: frozenset[Tag] = frozenset()
     build: tuple[()] | tuple[int, str] = ()
 
+    @property
+    def is_wheel(self) -> bool:
+        return bool(self.tags)
+
 
 class Listing:
-    """A project's files in one source. There may be 20,000, so a file is parsed only when its version is wanted."""
+    """A project's files in one source. There may be 20,000, so a file is parsed only when its version is asked for."""
 
     def __init__(self, source: str, name: str, pages: list[Page], forbidden: Forbidden | None) -> None:
-        self._source, self._name = source, name
-        # An index answered 403. That is an error only if the project is found nowhere else.
+        self._source = source
+        self._name = name
+        # Set if an index answered 403. That is an error only if the project is found nowhere else.
         self.forbidden = forbidden
-        self._files: dict[Version, list[tuple[Page, list[Entry]]]] = {}
+        self._entries: dict[Version, list[tuple[Page, list[Entry]]]] = {}
         for page in pages:
-            for text, entries in _by_version(page).items():
+            for version, entries in _group_by_version(page).items():
                 with suppress(InvalidVersion):
-                    self._files.setdefault(Version(text), []).append((page, entries))
-        self.versions = list(self._files)
+                    self._entries.setdefault(Version(version), []).append((page, entries))
+        self.versions = list(self._entries)
 
-    def releases(self, version: Version, wanted: Callable[[str], bool] = bool) -> Iterator[Release]:
-        """Of the files whose names are `wanted`."""
-        for page, entries in self._files.get(version, ()):
-            links = (page.link(entry) for entry in entries if wanted(entry.filename))
-            yield from (release for link in links if link and (release := self._release(link)))
+    def files(self, version: Version, name_filter: Callable[[str], bool] = bool) -> Iterator[ReleaseFile]:
+        for page, entries in self._entries.get(version, ()):
+            for entry in entries:
+                if name_filter(entry.filename) and (file := self._parse(page, entry)):
+                    yield file
 
-    def _release(self, link: Link) -> Release | None:
+    def _parse(self, page: Page, entry: Entry) -> ReleaseFile | None:
+        """Returns None for a file that is not a wheel or a source archive of this project."""
+        link = page.link(entry)
+        if link is None:
+            return None
         try:
             if link.file.endswith(".whl"):
                 project, version, build, tags = parse_wheel_filename(link.file)
-                release = Release(link, version, self._source, tags, build)
+                file = ReleaseFile(link, version, self._source, tags, build)
             else:
                 project, version = parse_sdist_filename(link.file)
-                release = Release(link, version, self._source)
+                file = ReleaseFile(link, version, self._source)
         except ValueError:
             return None
-        return release if project == self._name else None
-
-
-def _name_and_version(file: str) -> list[str]:
-    """As written, and not checked."""
-    if file.endswith(".whl"):
-        return file.split("-", 2)[:2]
-    return file.removesuffix(".tar.gz").removesuffix(".zip").rsplit("-", 1)
-
-
-def _by_version(page: Page) -> dict[str, list[Entry]]:
-    entries = defaultdict(list)
-    for entry in page.entries:
-        entries[_name_and_version(entry.filename)[-1]].append(entry)
-    return entries
-
-
-def _by_project(page: Page) -> dict[str, Page]:
-    entries = defaultdict(list)
-    for entry in page.entries:
-        entries[package_name(_name_and_version(entry.filename)[0])].append(entry)
-    return {name: replace(page, entries=its_own) for name, its_own in entries.items()}
+        return file if project == self._name else None
 
 
 class Index:
+    """Reads each project's listing in each source at most once."""
+
     def __init__(self, downloader: Downloader) -> None:
         self._downloader = downloader
         self._once = Once()
 
     def listing(self, source: Source, name: str) -> Listing:
-        def read() -> Listing:
-            pages: list[Page] = []
-            forbidden = None
-            for location in source.locations:
-                try:
-                    pages += filter(None, self._pages(source, location, name))
-                except Forbidden as error:
-                    forbidden = error
-            return Listing(source.name, name, pages, forbidden)
+        return self._once.do((source, name), lambda: self._read_listing(source, name))
 
-        return self._once.do((source, name), read)
-
-    def releases(self, source: Source, name: str, wanted: Callable[[str], bool] = bool) -> list[Release]:
+    def links_to(self, source: Source, name: str, file_name: str) -> list[Link]:
+        """Finds one file of a project. Several of the source's locations may have it."""
         listing = self.listing(source, name)
         if listing.forbidden and not listing.versions:
             raise listing.forbidden
-        return [release for version in listing.versions for release in listing.releases(version, wanted)]
+        links = []
+        for version in listing.versions:
+            links += [file.link for file in listing.files(version, lambda listed: listed == file_name)]
+        return links
+
+    def _read_listing(self, source: Source, name: str) -> Listing:
+        pages: list[Page] = []
+        forbidden = None
+        for location in source.locations:
+            try:
+                pages += filter(None, self._pages(source, location, name))
+            except Forbidden as error:
+                forbidden = error
+        return Listing(source.name, name, pages, forbidden)
 
     def _pages(self, source: Source, location: Location, name: str) -> list[Page | None]:
         if folder := local_path(location.url):
@@ -116,24 +112,28 @@ class Index:
                 message = f"The folder of source '{source.name}', {folder}, does not exist."
                 hint = f"Put the wheels there, or name another place with --source {source.name}=LOCATION."
                 raise Refused("missing-source", message, hint)
-            return [self._part_of(location, name, lambda: Page.from_path(folder)), _project_folder(folder / name)]
+            # A folder may hold the files directly, or have a subfolder for each project as an index does.
+            direct_files = self._part_of_flat_page(location, name, lambda: Page.from_path(folder))
+            return [direct_files, _project_folder(folder / name)]
+
         self._downloader.login(source.name, location.url)
+        fetch = partial(self._fetch_page, required=location.required)
         if location.flat:
-            return [self._part_of(location, name, lambda: self._fetch(location.url, required=location.required))]
-        url = replace(location.url, address=f"{location.url.address.rstrip('/')}/{name}/")
-        return [self._fetch(url, required=location.required)]
+            return [self._part_of_flat_page(location, name, lambda: fetch(location.url))]
+        project_url = replace(location.url, address=f"{location.url.address.rstrip('/')}/{name}/")
+        return [fetch(project_url)]
 
-    def _part_of(self, location: Location, name: str, read: Callable[[], Page | None]) -> Page | None:
-        """A location that lists every project's files is read once."""
+    def _part_of_flat_page(self, location: Location, name: str, read: Callable[[], Page | None]) -> Page | None:
+        """A flat page lists every project's files, so it is read once and then split by project."""
 
-        def split() -> dict[str, Page]:
+        def read_and_split() -> dict[str, Page]:
             page = read()
-            return _by_project(page) if page else {}
+            return _split_by_project(page) if page else {}
 
-        return self._once.do(location, split).get(name)
+        return self._once.do(location, read_and_split).get(name)
 
-    def _fetch(self, url: Url, *, required: bool) -> Page | None:
-        response = self._downloader.page(url, f"{_JSON}, text/html;q=0.1", required=required)
+    def _fetch_page(self, url: Url, *, required: bool) -> Page | None:
+        response = self._downloader.page(url, accept=f"{_JSON}, text/html;q=0.1", required=required)
         if response is None:
             return None
         if response.content_type.startswith(_JSON):
@@ -146,3 +146,28 @@ def _project_folder(folder: Path) -> Page | None:
         return None
     page = Page.from_path(folder / "index.html")
     return page if page.entries else Page.from_path(folder)
+
+
+def _guess_name_and_version(file: str) -> tuple[str, str]:
+    """Splits a file's name quickly, and checks nothing. `Listing` parses the name properly later."""
+    if file.endswith(".whl"):
+        parts = file.split("-", 2)[:2]
+    else:
+        parts = file.removesuffix(".tar.gz").removesuffix(".zip").rsplit("-", 1)
+    return parts[0], parts[-1]
+
+
+def _group_by_version(page: Page) -> dict[str, list[Entry]]:
+    groups = defaultdict(list)
+    for entry in page.entries:
+        _, version = _guess_name_and_version(entry.filename)
+        groups[version].append(entry)
+    return groups
+
+
+def _split_by_project(page: Page) -> dict[str, Page]:
+    groups = defaultdict(list)
+    for entry in page.entries:
+        name, _ = _guess_name_and_version(entry.filename)
+        groups[package_name(name)].append(entry)
+    return {name: replace(page, entries=entries) for name, entries in groups.items()}

@@ -1,4 +1,4 @@
-"""Reads what lists files: an index page in JSON or HTML, or a folder."""
+"""Parses a list of files: an index page in JSON or HTML, or a local folder."""
 
 import codecs
 from collections.abc import Iterator
@@ -17,9 +17,12 @@ from envbuild.model.urls import Url
 
 
 class Entry(msgspec.Struct, rename="kebab", gc=False):
-    """One file, with the keys of PEP 691. An odd value must not spoil the page for the other files."""
+    """One file as its page lists it, with the keys of PEP 691.
 
-    # It may be relative.
+    The fields take any value, so that one odd entry does not make the whole page unreadable.
+    """
+
+    # The URL may be relative.
     url: str
     filename: Any = None
     hashes: Any = None
@@ -36,13 +39,15 @@ class _Project(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Link:
+    """An `Entry` that is ready for use: its URL is absolute, and its hashes are picked out."""
+
     url: Url
     sha256: str | None = None
     size: int | None = None
     requires_python: str | None = None
     yanked: bool = False
-    yanked_because: str = ""
-    # The index serves the file's metadata beside it (PEP 658).
+    yanked_reason: str = ""
+    # True if the index serves the wheel's metadata as a file of its own (PEP 658).
     has_metadata: bool = False
     metadata_sha256: str | None = None
 
@@ -54,7 +59,7 @@ class Link:
 @dataclass(frozen=True)
 class Page:
     url: Url
-    # What its links are relative to. A redirect or <base href> can make that another place.
+    # The address that relative links start from. It differs from `url` after a redirect or a <base href>.
     base: str
     entries: list[Entry]
 
@@ -69,25 +74,27 @@ class Page:
 
     @classmethod
     def from_html(cls, url: Url, base: str, text: str) -> "Page":
-        anchors = _Anchors()
+        parser = _LinkParser()
         with _reading(url):
-            anchors.feed(text)
-            return cls(url, urljoin(base, anchors.base or ""), anchors.entries)
+            parser.feed(text)
+            return cls(url, urljoin(base, parser.base or ""), parser.entries)
 
     @classmethod
     def from_path(cls, path: Path) -> "Page":
-        """A folder, or a page in a file. One that is not there lists nothing."""
+        """Reads a folder or an HTML file. A path that does not exist gives an empty page."""
         url = Url(path.as_uri())
         if path.is_file():
             return cls.from_html(url, url.address, path.read_text(encoding="utf-8", errors="replace"))
-        files = sorted(file.name for file in path.glob("*.*"))
-        return cls(url, f"{url}/", [Entry(quote(file, errors="surrogateescape"), file) for file in files])
+        names = sorted(file.name for file in path.glob("*.*"))
+        entries = [Entry(url=quote(name, errors="surrogateescape"), filename=name) for name in names]
+        return cls(url, f"{url}/", entries)
 
     def link(self, entry: Entry) -> Link | None:
         with _reading(self.url):
             address = urljoin(self.base, entry.url)
-            # A page from the network may not name this machine's files.
-            if not address.startswith(("http://", "https://")) and not self.url.address.startswith("file:"):
+            is_remote_page = not self.url.address.startswith("file:")
+            # A page from the network must not point at this machine's files.
+            if is_remote_page and not address.startswith(("http://", "https://")):
                 return None
             metadata = entry.core_metadata or entry.dist_info_metadata
             return Link(
@@ -96,7 +103,7 @@ class Page:
                 size=entry.size,
                 requires_python=entry.requires_python,
                 yanked=bool(entry.yanked),
-                yanked_because=entry.yanked if isinstance(entry.yanked, str) else "",
+                yanked_reason=entry.yanked if isinstance(entry.yanked, str) else "",
                 has_metadata=bool(metadata),
                 metadata_sha256=_sha256_in(metadata),
             )
@@ -117,7 +124,7 @@ def _reading(url: Url) -> Iterator[None]:
         raise Unavailable("bad-index", f"{url} is not an index page.", hint) from None
 
 
-class _Anchors(HTMLParser):
+class _LinkParser(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.base: str | None = None
@@ -129,20 +136,27 @@ class _Anchors(HTMLParser):
         if href and tag == "base":
             self.base = self.base or href
         elif href and tag == "a":
-            self.entries.append(_entry(href, attributes))
+            self.entries.append(_entry_of_anchor(href, attributes))
 
 
-def _entry(href: str, attributes: dict[str, str | None]) -> Entry:
+def _entry_of_anchor(href: str, attributes: dict[str, str | None]) -> Entry:
     url, fragment = urldefrag(href)
-    entry = Entry(url, file_name(Url(url)), _hashes(fragment), requires_python=attributes.get("data-requires-python"))
+    entry = Entry(
+        url=url,
+        filename=file_name(Url(url)),
+        hashes=_parse_hash(fragment),
+        requires_python=attributes.get("data-requires-python"),
+    )
     if "data-yanked" in attributes:
+        # The attribute's value is the reason, and may be empty.
         entry.yanked = attributes["data-yanked"] or True
     metadata = attributes.get("data-core-metadata") or attributes.get("data-dist-info-metadata")
     if metadata and metadata != "false":
-        entry.core_metadata = _hashes(metadata)
+        entry.core_metadata = _parse_hash(metadata)
     return entry
 
 
-def _hashes(text: str) -> dict[str, str]:
+def _parse_hash(text: str) -> dict[str, str]:
+    """Turns `sha256=...` into the form that a JSON page has."""
     algorithm, _, value = text.partition("=")
     return {algorithm: value}

@@ -1,9 +1,9 @@
-"""What the matrix, an axis or a package asks of one package."""
+"""A need is one requirement on one package, together with who requires it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -12,90 +12,134 @@ from packaging.version import InvalidVersion
 from envbuild.model import versions
 from envbuild.model.names import package_name
 
-# Needs that nothing can meet, and that so rule out the release that has them. No package's name has a capital.
+# A release that needs another Python, or that has invalid metadata, gets a need with one of these names. Nothing can
+# meet that need, so the search rejects the release. No real package has such a name, since names are in lower case.
 PYTHON = "Python"
 VALID_METADATA = "Metadata"
+
+# Values of `Need.required_by`.
+MATRIX = "the matrix"
+CONSTRAINT = "a constraint"
+
+# The releases of a package, and the cells of a matrix, repeat the same few hundred requirements.
+parse_requirement = lru_cache(maxsize=8192)(Requirement)
 
 
 class Tightness(IntEnum):
     PINNED = 0
-    CAPPED = 1
+    HAS_UPPER_BOUND = 1
     OPEN = 2
 
 
 @dataclass(frozen=True)
 class Need:
     name: str
-    asker: str
+    # In the words of a message: "the matrix", "torch 2.7.1".
+    required_by: str
     specifier: SpecifierSet = field(default_factory=SpecifierSet)
     extras: frozenset[str] = frozenset()
-    # An axis's value, as a selector.
-    selector: str | None = None
-    # This version to the letter. It ties a package with extras to the same package without them.
-    version: str | None = None
+    # An axis's value, such as `2.11` or `==2.11.0`. An axis sets this in place of `specifier`.
+    axis_selector: str | None = None
+    # A version that is compared as text. It ties `name[extra]` to the same release of plain `name`.
+    exact_version: str | None = None
     url: str | None = field(default=None, repr=False)
-    # For VALID_METADATA: the requirement that cannot be read.
-    invalid: str | None = None
+    # For VALID_METADATA: the text that cannot be parsed.
+    invalid_requirement: str | None = None
 
     @classmethod
-    def of(cls, requirement: Requirement, asker: str) -> "Need":
-        extras = frozenset(map(package_name, requirement.extras))
-        return cls(package_name(requirement.name), asker, requirement.specifier, extras, url=requirement.url)
+    def of(cls, requirement: Requirement, required_by: str) -> "Need":
+        return cls(
+            name=package_name(requirement.name),
+            required_by=required_by,
+            specifier=requirement.specifier,
+            extras=frozenset(map(package_name, requirement.extras)),
+            url=requirement.url,
+        )
 
     @cached_property
-    def admits(self) -> Callable[[str], bool]:
-        """It remembers its answers, because the resolver asks every need again in every round."""
-        return cache(self._admits)
+    def allows(self) -> Callable[[str], bool]:
+        """Tests a version. The answers are cached, because the search asks every need again in every round."""
+        return cache(self._allows)
 
-    def _admits(self, version: str) -> bool:
-        if self.version:
-            return version == self.version
-        if self.selector:
-            return versions.matches(version, self.selector)
+    def _allows(self, version: str) -> bool:
+        if self.exact_version:
+            return version == self.exact_version
+        if self.axis_selector:
+            return versions.matches(version, self.axis_selector)
+        if not self.specifier:
+            return True
         try:
-            return not self.specifier or self.specifier.contains(version, prereleases=True)
+            return self.specifier.contains(version, prereleases=True)
         except InvalidVersion:
             return False
 
     @property
-    def whole_version(self) -> str | None:
-        """An axis's value, if it has three parts. 2.11 stands for a series."""
-        if self.selector and self.selector.count(".") >= 2:
-            return self.selector.lstrip("=")
+    def axis_value(self) -> str | None:
+        return self.axis_selector.lstrip("=") if self.axis_selector else None
+
+    @property
+    def full_axis_version(self) -> str | None:
+        """The axis's value, if that is one version such as 2.11.0, and not a series such as 2.11."""
+        if self.axis_value and self.axis_value.count(".") >= 2:
+            return self.axis_value
         return None
 
     @property
     def pinned_versions(self) -> list[str]:
-        exact = (part.version for part in self.specifier if part.operator in ("==", "==="))
-        return [version for version in exact if not version.endswith("*")]
+        equal_to = [clause.version for clause in self.specifier if clause.operator in ("==", "===")]
+        return [version for version in equal_to if not version.endswith("*")]
 
-    def excludes(self, series: str) -> bool:
-        """Whether a bound leaves out every version of an axis's value. One that lies inside it leaves some."""
-        outside = (part for part in self.specifier if not versions.is_within(part.version.removesuffix(".*"), series))
-        return any(not replace(self, specifier=SpecifierSet(str(part))).admits(series) for part in outside)
+    def excludes_series(self, series: str) -> bool:
+        """Tells whether no version of a series such as 2.11 can meet this need."""
+        for clause in self.specifier:
+            # A bound inside the series, such as >=2.11.1, still allows a part of it.
+            if versions.is_within(clause.version.removesuffix(".*"), series):
+                continue
+            if not replace(self, specifier=SpecifierSet(str(clause))).allows(series):
+                return True
+        return False
 
     @property
     def names_one_version(self) -> bool:
-        return bool(self.version or self.whole_version or self.pinned_versions)
+        return bool(self.exact_version or self.full_axis_version or self.pinned_versions)
 
     @cached_property
     def tightness(self) -> Tightness:
-        if self.selector or self.names_one_version:
+        if self.axis_selector or self.names_one_version:
             return Tightness.PINNED
-        if any(part.operator in ("<", "<=", "~=", "==") for part in self.specifier):
-            return Tightness.CAPPED
+        if any(clause.operator in ("<", "<=", "~=", "==") for clause in self.specifier):
+            return Tightness.HAS_UPPER_BOUND
         return Tightness.OPEN
 
     def __str__(self) -> str:
-        if self.invalid is not None:
-            return f"{self.asker} declares the invalid requirement {self.invalid!r}"
-        if exact := self.version or self.selector:
-            return f"{self.asker} needs {self.name} {exact.lstrip('=')}"
-        return f"{self.asker} needs {self.name}{self.specifier}"
+        if self.invalid_requirement is not None:
+            return f"{self.required_by} declares the invalid requirement {self.invalid_requirement!r}"
+        if version := self.exact_version or self.axis_value:
+            return f"{self.required_by} needs {self.name} {version}"
+        return f"{self.required_by} needs {self.name}{self.specifier}"
 
 
 def axis_needs(axis_pins: dict[str, tuple[str, bool]]) -> list[Need]:
-    return [
-        Need(name, f"the {name.replace('-', '_')} axis", selector=("==" if exact else "") + value)
-        for name, (value, exact) in axis_pins.items()
-    ]
+    needs = []
+    for name, (value, is_exact) in axis_pins.items():
+        selector = f"=={value}" if is_exact else value
+        needs.append(Need(name, required_by=f"the {name.replace('-', '_')} axis", axis_selector=selector))
+    return needs
+
+
+def group_by_package(needs: Iterable[Need]) -> dict[str, list[Need]]:
+    groups: dict[str, list[Need]] = {}
+    for need in needs:
+        groups.setdefault(need.name, []).append(need)
+    return groups
+
+
+def describe_needs(needs: Iterable[Need]) -> list[str]:
+    """One phrase for each need, without repeats."""
+    return list(dict.fromkeys(map(str, needs)))
+
+
+def name_with_extras(name: str, extras: frozenset[str]) -> str:
+    if not extras:
+        return name
+    return f"{name}[{','.join(sorted(extras))}]"

@@ -1,4 +1,4 @@
-"""The pip that runs inside images. It runs from its own wheel, so a base needs none."""
+"""Provides the pip that runs inside containers. It runs straight from its wheel, so a base does not need a pip."""
 
 import importlib.util
 import shlex
@@ -6,14 +6,15 @@ from pathlib import Path
 
 from envbuild.errors import Unavailable
 
-# The last release for Python 3.8. One release for all images keeps the scripts that pip writes the same.
+# This is the last release for Python 3.8. All images use it, so that pip writes the same scripts in each of them.
 WHEEL = "pip-25.0.1-py3-none-any.whl"
 
 
 def pip_wheel() -> Path:
-    """virtualenv ships it unchanged, which lets a lock that names no pip build with no network."""
+    """The virtualenv package ships this wheel unchanged. So no lock has to list pip, and no build downloads it."""
     package = importlib.util.find_spec("virtualenv")
-    path = Path(package.origin if package and package.origin else "virtualenv").parent / "seed/wheels/embed" / WHEEL
+    folder = Path(package.origin).parent if package and package.origin else Path("virtualenv")
+    path = folder / "seed/wheels/embed" / WHEEL
     if not path.is_file():
         hint = "Install envbuild again, with the version of virtualenv that it asks for."
         raise Unavailable("no-pip", f"{path} is missing.", hint)
@@ -21,5 +22,5 @@ def pip_wheel() -> Path:
 
 
 def pip_command(python: str, folder: str) -> str:
-    """Shell words. No pip.conf or variable of the base can change what it does."""
+    """The shell command that runs pip from its wheel in `folder`. It ignores the base's pip.conf and variables."""
     return f"PIP_CONFIG_FILE=/dev/null {shlex.quote(python)} -B {folder}/{WHEEL}/pip --isolated --no-cache-dir"

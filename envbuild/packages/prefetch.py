@@ -1,10 +1,9 @@
-"""Reads the pages and the metadata that the search is likely to want, while it is busy with others."""
+"""Reads, in background threads, the index pages and metadata that the search will probably need next."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from itertools import islice
 
 from envbuild import tasks
 from envbuild.downloads.downloader import PARALLEL
@@ -12,19 +11,19 @@ from envbuild.packages.candidates import Candidate
 from envbuild.packages.dependencies import Dependencies
 from envbuild.packages.needs import Need
 
-# A source with neither metadata files nor ranges answers with the whole wheel.
-_LARGEST_GUESS = 64 << 20
+# A source with no metadata files and no range requests sends the whole wheel. A guess is not worth more than this.
+_LARGEST_GUESS_BYTES = 64 << 20
 
 
-@dataclass
 class Prefetcher:
-    """An error here is dropped. The search meets it again, and raises it, if it does want that page or wheel."""
+    """Errors in its threads are ignored. If the search does need that page or wheel, it gets the error itself."""
 
-    dependencies: Dependencies
-    candidates: Callable[[Need], Iterator[Candidate]]
-    _pool: ThreadPoolExecutor = field(default_factory=lambda: tasks.thread_pool(PARALLEL))
-    _guessed: set[tuple[str, frozenset[str]]] = field(default_factory=set)
-    _asked: set[Candidate] = field(default_factory=set)
+    def __init__(self, dependencies: Dependencies, find_candidates: Callable[[Need], Iterator[Candidate]]) -> None:
+        self._dependencies = dependencies
+        self._find_candidates = find_candidates
+        self._pool = tasks.thread_pool(PARALLEL)
+        self._seen_needs: set[tuple[str, frozenset[str]]] = set()
+        self._seen_candidates: set[Candidate] = set()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -36,30 +35,34 @@ class Prefetcher:
         finally:
             self._pool.shutdown(cancel_futures=True)
 
-    def likeliest_for(self, needs: Iterable[Need]) -> None:
+    def prefetch_best(self, needs: Iterable[Need]) -> None:
+        """Starts to read the best candidate of each need."""
         for need in needs:
-            if (need.name, need.extras) not in self._guessed:
-                self._guessed.add((need.name, need.extras))
-                self._pool.submit(self._guess, need)
+            key = (need.name, need.extras)
+            if key not in self._seen_needs:
+                self._seen_needs.add(key)
+                self._pool.submit(self._read_best, need)
 
-    def going_back(self, older: Iterable[Candidate]) -> None:
-        """The search is trying one release after another."""
-        for candidate in itertools.islice(older, PARALLEL):
-            if _has_metadata(candidate) and candidate not in self._asked:
-                self._asked.add(candidate)
-                self._pool.submit(self.dependencies.of, candidate)
+    def prefetch_older(self, older: Iterable[Candidate]) -> None:
+        """Starts to read the next few releases of a package, when the search is rejecting one after another."""
+        for candidate in islice(older, PARALLEL):
+            if _has_metadata_file(candidate) and candidate not in self._seen_candidates:
+                self._seen_candidates.add(candidate)
+                self._pool.submit(self._dependencies.of, candidate)
 
-    def _guess(self, need: Need) -> None:
-        candidate = next(self.candidates(need), None)
-        if not candidate or not candidate.release or not candidate.release.tags:
+    def _read_best(self, need: Need) -> None:
+        candidate = next(self._find_candidates(need), None)
+        # A source archive would have to be built, which is too much work for a guess.
+        if not candidate or not candidate.file or not candidate.file.is_wheel:
             return
-        if _has_metadata(candidate):
-            # Only where guessing is cheap does one guess lead to the next.
-            self.likeliest_for(self.dependencies.of(replace(candidate, extras=need.extras)))
-            self.likeliest_for(self.dependencies.of(candidate))
-        elif (candidate.release.link.size or 0) < _LARGEST_GUESS:
-            self.dependencies.of(candidate)
+        if _has_metadata_file(candidate):
+            # Metadata files are cheap, so the candidate's own dependencies are read too.
+            self.prefetch_best(self._dependencies.of(replace(candidate, extras=need.extras)))
+            self.prefetch_best(self._dependencies.of(candidate))
+        elif (candidate.file.link.size or 0) < _LARGEST_GUESS_BYTES:
+            self._dependencies.of(candidate)
 
 
-def _has_metadata(candidate: Candidate) -> bool:
-    return bool(candidate.release and candidate.release.tags and candidate.release.link.has_metadata)
+def _has_metadata_file(candidate: Candidate) -> bool:
+    file = candidate.file
+    return file is not None and file.is_wheel and file.link.has_metadata

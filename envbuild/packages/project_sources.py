@@ -1,6 +1,7 @@
-"""The source of a build, as one archive, whether an index, a URL, a repository or a folder gave it."""
+"""Puts a project's source into the store as one archive, whether it comes from a URL, a repository or a folder."""
 
 import os
+import stat
 import tarfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -23,132 +24,164 @@ from envbuild.model.urls import Url
 from envbuild.progress import Progress
 from envbuild.tasks import Once
 
-# In the archives that envbuild writes: the top folder, and in it, what git/history.py wrote.
+# The top folder of the archives that envbuild writes.
 _TOP = "source"
+# In that top folder, the folder that holds what git/history.py wrote.
 HISTORY = ".envbuild-history"
 
 
 @dataclass(frozen=True)
 class ProjectSource:
-    # With no more than names the source: `file`, `sha256`, `size` and `git`.
+    # Only the fields that identify the source are set: `file`, `sha256`, `size` and `git`.
     origin: BuiltFrom
-    # In the store. A folder's is on no record, so `gc` removes it.
+    # The archive's hash in the store. No lock records the archive of a local folder, so `gc` removes that one.
     archive: str
-    # Where the project is built, below the build's own folder. None for the archive's own top folder.
-    place: str | None = None
+    # Where the project is unpacked, below the build's folder. None stands for the name of the archive's top folder.
+    build_subfolder: str | None = None
 
     @classmethod
     def stored(cls, file: str, sha256: str, store: Store) -> "ProjectSource":
-        return cls(BuiltFrom(file=file, sha256=sha256, size=store.size(sha256)), sha256)
+        """Describes a source archive that is already in the store."""
+        return cls(BuiltFrom(file=file, sha256=sha256, size=store.size(sha256)), archive=sha256)
 
 
 class ProjectSources:
-    """Shared by all cells of a command, so that all get the same commit."""
+    """All cells of a command share one instance, so that a branch gives all of them the same commit."""
 
     def __init__(self, downloader: Downloader, progress: Progress) -> None:
-        self._downloader, self._store, self._progress = downloader, downloader.store, progress
+        self._downloader = downloader
+        self._store = downloader.store
+        self._progress = progress
         self._once = Once()
 
     def of(self, spec: Spec, entry: Package, pinned: BuiltFrom | None) -> ProjectSource:
-        """For an entry with `git`, `url` or `path`: as `pinned` has it, or else as it is now."""
+        """Gets the source of an entry with `git`, `url` or `path`: as it was `pinned`, or else as it is now."""
+        pinned_hash = pinned.sha256 if pinned else None
         if entry.git:
-            repository = entry.git
-            if is_local(repository) and "://" not in repository:
-                repository = str(spec.path(repository).absolute())
-            key = (repository, entry.ref, pinned and pinned.sha256)
-            return self._once.do(key, lambda: self._cloned(repository, entry, pinned))
+            repository = _absolute_repository(spec, entry.git)
+            key = (repository, entry.ref, pinned_hash)
+            return self._once.do(key, lambda: self._from_repository(repository, entry, pinned))
         if entry.url:
-            sha256 = self.download(entry, pinned.sha256 if pinned else None)
-            return ProjectSource.stored(file_name(Url.parse(entry.url)) or entry_label(entry), sha256, self._store)
-        return self._local(spec, entry.path or "", pinned)
+            sha256 = self.download(entry, pinned_hash)
+            name = file_name(Url.parse(entry.url)) or entry_label(entry)
+            return ProjectSource.stored(name, sha256, self._store)
+        return self._from_path(spec, entry.path or "", pinned)
 
-    def download(self, entry: Package, pinned: str | None) -> str:
+    def download(self, entry: Package, sha256: str | None) -> str:
+        """Puts the file at the entry's `url` into the store, and returns its hash."""
         url = Url.parse(entry.url or "")
         self._downloader.login(entry.source or "packages", Url(url.address))
-        return self._once.do((entry.url, pinned), lambda: self._downloader.fetch(url, pinned))
+        return self._once.do((entry.url, sha256), lambda: self._downloader.fetch(url, sha256))
 
-    def _cloned(self, repository: str, entry: Package, pinned: BuiltFrom | None) -> ProjectSource:
+    def _from_repository(self, repository: str, entry: Package, pinned: BuiltFrom | None) -> ProjectSource:
         state = pinned.git if pinned else None
         if pinned and self._store.is_intact(pinned.sha256):
             sha256 = pinned.sha256
         else:
-            sha256, state = self._snapshot(repository, entry.ref, state)
+            sha256, state = self._clone_to_archive(repository, entry.ref, state)
         if pinned and pinned.sha256 != sha256:
             raise changed_file(f"The source of {pinned.file}", repository, pinned.sha256, sha256)
-        # One clone serves the entries for all its subdirectories.
+        # The name leaves out the subdirectory, because one clone serves the entries for all subdirectories.
         name = entry_label(entry.model_copy(update={"subdirectory": None}))
-        return ProjectSource(BuiltFrom(file=name, sha256=sha256, size=self._store.size(sha256), git=state), sha256, "")
+        origin = BuiltFrom(file=name, sha256=sha256, size=self._store.size(sha256), git=state)
+        return ProjectSource(origin, archive=sha256, build_subfolder="")
 
-    def _snapshot(self, repository: str, ref: str | None, state: GitState | None) -> tuple[str, GitState]:
+    def _clone_to_archive(self, repository: str, ref: str | None, pinned: GitState | None) -> tuple[str, GitState]:
+        """Returns the archive's hash, and the commit and tags that the archive holds."""
+        if pinned:
+            ref = pinned.commit
         with self._progress.task(f"cloning {repository}"), self._store.scratch() as scratch:
             clone = scratch / "clone"
             clone.mkdir()
-            git, commit = check_out(repository, state.commit if state else ref, clone, offline=self._downloader.offline)
-            state = state or state_at(git, commit)
+            git, commit = check_out(repository, ref, clone, offline=self._downloader.offline)
+            state = pinned or state_at(git, commit)
             write_history(git, state, scratch / HISTORY)
-            return self._store.add(_archive(_work_tree(clone), scratch / HISTORY)), state
+            sha256 = self._store.add(_tar_archive(_work_tree_members(clone), scratch / HISTORY))
+        return sha256, state
 
-    def _local(self, spec: Spec, location: str, pinned: BuiltFrom | None) -> ProjectSource:
-        path, name = spec.path(location), label(location)
+    def _from_path(self, spec: Spec, location: str, pinned: BuiltFrom | None) -> ProjectSource:
+        path = spec.path(location)
+        # A pin has a size only if the store keeps its source, which it does for an archive and not for a folder.
         if pinned and pinned.size is not None and self._store.is_intact(pinned.sha256):
-            return ProjectSource.stored(name, pinned.sha256, self._store)
+            return ProjectSource.stored(label(location), pinned.sha256, self._store)
         if not path.exists():
             hint = "Restore it, or import what `envbuild export --inputs` wrote."
             raise Refused("missing-file", f"{location} is gone, and a wheel must be built from it.", hint)
-        if not path.is_dir():
-            return ProjectSource.stored(name, self._store.add_file(path), self._store)
+        if path.is_dir():
+            return self._from_folder(spec, location, pinned)
+        return ProjectSource.stored(label(location), self._store.add_file(path), self._store)
 
-        sha256 = hash_local(path, spec, self._store)
-        members = (chunk for file in project_files(path, spec) for chunk in _file(file.relative_to(path), file))
+    def _from_folder(self, spec: Spec, location: str, pinned: BuiltFrom | None) -> ProjectSource:
+        folder = spec.path(location)
+        sha256 = hash_local(folder, spec, self._store)
+        # A wheel that was locked without history must be built again without it.
+        uses_history = pinned is None or pinned.git is not None
+        checkout = self._find_checkout(folder, location) if uses_history else None
+        state = _state_to_build(checkout, pinned, location)
         with self._store.scratch() as scratch:
-            state, prefix = self._local_history(path, location, pinned, scratch / HISTORY)
-            archive = self._store.add(_archive(members, scratch / HISTORY))
-        return ProjectSource(BuiltFrom(file=name, sha256=sha256, git=state), archive, prefix)
+            if checkout and state:
+                write_history(checkout.git, state, scratch / HISTORY, checkout.prefix)
+            archive = self._store.add(_tar_archive(_project_members(folder, spec), scratch / HISTORY))
+        origin = BuiltFrom(file=label(location), sha256=sha256, git=state)
+        return ProjectSource(origin, archive=archive, build_subfolder=checkout.prefix if checkout else "")
 
-    def _local_history(
-        self, path: Path, location: str, pinned: BuiltFrom | None, folder: Path
-    ) -> tuple[GitState | None, str]:
-        """Writes it to `folder`. Returns what that holds, and the project's folder in the repository."""
-        if pinned and not pinned.git:
-            return None, ""
+    def _find_checkout(self, folder: Path, location: str) -> Checkout | None:
         try:
-            checkout = Checkout.around(path)
+            return Checkout.around(folder)
         except Unavailable as error:
             self._progress.warn(f"{location} is built without its git history, which cannot be read: {error}")
-            checkout = None
-
-        if pinned and pinned.git and not (checkout and checkout.git.commit_of(pinned.git.commit)):
-            if pinned.read_tags:
-                message = f"{location} takes its version from commit {pinned.git.commit}, which its repository lacks."
-                hint = "Fetch the whole history (`git fetch --unshallow`), or lock again with --upgrade-package."
-                raise Refused("no-ref", message, hint)
-            return None, checkout.prefix if checkout else ""
-        if not checkout:
-            return None, ""
-        state = (pinned and pinned.git) or state_at(checkout.git, checkout.head)
-        write_history(checkout.git, state, folder, checkout.prefix)
-        return state, checkout.prefix
+            return None
 
 
-def _archive(members: Iterable[bytes], history: Path) -> Iterator[bytes]:
+def _absolute_repository(spec: Spec, repository: str) -> str:
+    if is_local(repository) and "://" not in repository:
+        return str(spec.path(repository).absolute())
+    return repository
+
+
+def _state_to_build(checkout: Checkout | None, pinned: BuiltFrom | None, location: str) -> GitState | None:
+    """The commit and tags that the build of a local folder sees. None means that it sees no history."""
+    if pinned is None or pinned.git is None:
+        return state_at(checkout.git, checkout.head) if checkout else None
+    if checkout and checkout.git.commit_of(pinned.git.commit):
+        return pinned.git
+    # The pinned commit is missing. That matters only if the build looked at tags.
+    if pinned.read_tags:
+        message = f"{location} takes its version from commit {pinned.git.commit}, which its repository lacks."
+        hint = "Fetch the whole history (`git fetch --unshallow`), or lock again with --upgrade-package."
+        raise Refused("no-ref", message, hint)
+    return None
+
+
+def _tar_archive(members: Iterable[bytes], history: Path) -> Iterator[bytes]:
     yield from members
     for path in sorted(history.glob("*")):
-        yield from _file(Path(HISTORY, path.name), path)
+        yield from _file_member(Path(HISTORY, path.name), path)
     yield tarstream.END
 
 
-def _file(name: Path, path: Path) -> Iterator[bytes]:
-    status = path.stat()
-    mode = 0o755 if status.st_mode & 0o100 else 0o644
-    return tarstream.member(f"{_TOP}/{name.as_posix()}", status.st_size, files.file_chunks(path), mode)
+def _project_members(folder: Path, spec: Spec) -> Iterator[bytes]:
+    for path in project_files(folder, spec):
+        yield from _file_member(path.relative_to(folder), path)
 
 
-def _work_tree(clone: Path, folder: Path = Path()) -> Iterator[bytes]:
-    for name in sorted(set(os.listdir(clone / folder)) - {".git"}, key=os.fsencode):
-        path = clone / folder / name
+def _work_tree_members(clone: Path, subfolder: Path = Path()) -> Iterator[bytes]:
+    # Sorting by bytes gives the same order in every locale.
+    for name in sorted(os.listdir(clone / subfolder), key=os.fsencode):
+        if name == ".git":
+            continue
+        relative = subfolder / name
+        path = clone / relative
         if path.is_symlink():
-            yield tarstream.header(f"{_TOP}/{folder / name}", mode=0o777, kind=tarfile.SYMTYPE, link=os.readlink(path))
+            yield tarstream.header(f"{_TOP}/{relative}", mode=0o777, kind=tarfile.SYMTYPE, link=os.readlink(path))
         elif path.is_dir():
-            yield from _work_tree(clone, folder / name)
+            yield from _work_tree_members(clone, relative)
         else:
-            yield from _file(folder / name, path)
+            yield from _file_member(relative, path)
+
+
+def _file_member(name: Path, path: Path) -> Iterator[bytes]:
+    """Like git, this keeps nothing of a file's mode except whether it is executable."""
+    status = path.stat()
+    mode = 0o755 if status.st_mode & stat.S_IXUSR else 0o644
+    return tarstream.member(f"{_TOP}/{name.as_posix()}", status.st_size, files.file_chunks(path), mode)

@@ -1,4 +1,4 @@
-"""Makes a project's source into a wheel of the lock, with all that it takes to make that wheel again."""
+"""Builds a project into a locked wheel, and records all that is needed to build the same wheel again."""
 
 import posixpath
 from collections.abc import Callable
@@ -15,16 +15,11 @@ from envbuild.packages.source_archive import Layout, read_layout
 from envbuild.packages.source_build import SOURCE_FOLDER, BuildInputs, BuildOutput, SourceBuilder
 from envbuild.packages.wheelhouse import Wheelhouse
 
-# The first release that can make an editable wheel. A base may have an older one.
+# This is the first release that can make an editable wheel. A base may have an older one.
 _EDITABLE_SETUPTOOLS = "setuptools>=64"
 
-# From the project's name, its entry, its build requirements, and its build in the lock if it has one.
+# Locks a build's tools. It takes the project's name, its entry, its build requirements and its previous build.
 ResolveTools = Callable[[str, Package, list[str], BuiltFrom | None], list[LockedWheel]]
-
-
-def stored_wheel(wheelhouse: Wheelhouse, file: str, sha256: str, source: str) -> LockedWheel:
-    info, size = wheelhouse.info(sha256, file), wheelhouse.store.size(sha256)
-    return LockedWheel(name=info.name, version=info.version, file=file, size=size, sha256=sha256, source=source)
 
 
 @dataclass(frozen=True)
@@ -34,21 +29,22 @@ class ProjectWheels:
     builder: SourceBuilder
     resolve_tools: ResolveTools
 
-    def build(self, source: ProjectSource, entry: Package, before: BuiltFrom | None) -> LockedWheel:
-        """With the tools of `before`, where they still fit."""
-        return self._build(source, entry, before, [self.spec.settings.env, self.spec.settings.build_env])
+    def build(self, source: ProjectSource, entry: Package, previous_build: BuiltFrom | None) -> LockedWheel:
+        """Uses the tools of the previous build, where they still fit."""
+        return self._build(source, entry, previous_build, env=self.spec.settings.env)
 
-    def restore(self, source: ProjectSource, entry: Package, locked: LockedWheel) -> None:
-        """Builds what the store has lost, and insists on the lock's bytes."""
-        origin, settings = locked.built_from, self.spec.settings
-        assert origin
-        # Release 0.1 gave no `env` to a build.
-        again = self._build(source, entry, origin, [settings.env if origin.variables else {}, settings.build_env])
-        for was, now in zip(_products(locked), _products(again), strict=True):
-            if was.sha256 != now.sha256:
+    def rebuild(self, source: ProjectSource, entry: Package, locked: LockedWheel) -> None:
+        """Builds a wheel that the store has lost. The result must have the hash that the lock says."""
+        build = locked.built_from
+        assert build
+        # Release 0.1 recorded no variables, and gave no `env` to a build.
+        env = self.spec.settings.env if build.variables else {}
+        rebuilt = self._build(source, entry, build, env=env)
+        for expected, found in zip(_built_files(locked), _built_files(rebuilt), strict=True):
+            if found.sha256 != expected.sha256:
                 message = (
-                    f"{was.file} is not in the store. A new build of {origin.file} gives sha256:{now.sha256},"
-                    f" and the lock says sha256:{was.sha256}."
+                    f"{expected.file} is not in the store. A new build of {build.file} gives sha256:{found.sha256},"
+                    f" and the lock says sha256:{expected.sha256}."
                 )
                 hint = (
                     "Import what `envbuild export --inputs` wrote where it was locked,"
@@ -57,7 +53,7 @@ class ProjectWheels:
                 raise Refused("hash-mismatch", message, hint)
 
     def _build(
-        self, source: ProjectSource, entry: Package, before: BuiltFrom | None, variables: list[dict[str, str]]
+        self, source: ProjectSource, entry: Package, previous_build: BuiltFrom | None, *, env: dict[str, str]
     ) -> LockedWheel:
         name = source.origin.file
         layout = read_layout(self.wheelhouse.store.path(source.archive), name, entry.subdirectory)
@@ -65,9 +61,9 @@ class ProjectWheels:
         if entry.editable and layout.build_system.backend.startswith("setuptools."):
             requires.append(_EDITABLE_SETUPTOOLS)
 
-        # A backend can say what else it needs only when it runs.
+        # A backend can ask for more packages only when it runs. It then builds nothing, and is run a second time.
         for _ in range(2):
-            tools = self.resolve_tools(name, entry, _as_overruled(requires, entry), before)
+            tools = self.resolve_tools(name, entry, _with_build_requires(requires, entry), previous_build)
             inputs = BuildInputs(
                 archive=source.archive,
                 top=layout.top,
@@ -77,48 +73,59 @@ class ProjectWheels:
                 editable=entry.editable is not None,
                 build_system=layout.build_system.model_copy(update={"requires": requires}),
                 config_settings=entry.config_settings,
-                variables=[self.spec.stack_env, *variables, entry.build_env],
+                variables=[self.spec.stack_env, env, self.spec.settings.build_env, entry.build_env],
                 network=entry.network,
                 tools={tool.file: tool.sha256 for tool in tools},
             )
             output = self.builder.build(name, inputs)
             if output.wheel:
-                return self._locked(source, entry, tools, output)
+                return self._locked_wheel(source, entry, tools, output)
             requires = [*requires, *output.more_requires]
         message = f"The build backend of {name} keeps asking for more packages."
         raise Refused("source-build", message, "List them in the package's `build_requires`.")
 
-    def _locked(
+    def _locked_wheel(
         self, source: ProjectSource, entry: Package, tools: list[LockedWheel], output: BuildOutput
     ) -> LockedWheel:
         assert output.wheel
-        wheel = stored_wheel(self.wheelhouse, output.wheel, output.files[output.wheel], source="")
-        how = {
-            "requires": {tool.name: tool.version for tool in tools},
-            "tools": [tool.model_copy(update={"needs": []}) for tool in tools],
-            "read_tags": output.read_tags,
-            "variables": variables_request(self.spec),
-            "settings": settings_request(entry),
-            "network": entry.network,
-        }
-        editable = None
-        if entry.editable and (sha256 := output.built_source):
-            size = self.wheelhouse.store.size(sha256)
-            archive = LockedFile(name=wheel.name, file=Editable.file_name(wheel.name), size=size, sha256=sha256)
-            editable = Editable(folder=entry.editable, archive=archive)
-        return wheel.model_copy(update={"built_from": source.origin.model_copy(update=how), "editable": editable})
+        wheel = self.wheelhouse.locked_wheel(output.wheel, output.files[output.wheel])
+        built_from = source.origin.model_copy(
+            update={
+                "requires": {tool.name: tool.version for tool in tools},
+                "tools": [tool.model_copy(update={"needs": []}) for tool in tools],
+                "read_tags": output.read_tags,
+                "variables": variables_request(self.spec),
+                "settings": settings_request(entry),
+                "network": entry.network,
+            }
+        )
+        editable = self._editable(wheel.name, entry, output)
+        return wheel.model_copy(update={"built_from": built_from, "editable": editable})
+
+    def _editable(self, name: str, entry: Package, output: BuildOutput) -> Editable | None:
+        sha256 = output.built_source
+        if not entry.editable or not sha256:
+            return None
+        size = self.wheelhouse.store.size(sha256)
+        archive = LockedFile(name=name, file=Editable.file_name(name), size=size, sha256=sha256)
+        return Editable(folder=entry.editable, archive=archive)
 
 
-def _as_overruled(requires: list[str], entry: Package) -> list[str]:
-    """Projects pin the public torch for their builds, where the cell has a vendor's."""
-    overruled = set(map(required_name, entry.build_requires))
-    return [*(one for one in requires if required_name(one) not in overruled), *entry.build_requires]
+def _with_build_requires(requires: list[str], entry: Package) -> list[str]:
+    """The entry's `build_requires` replace the project's requirements of the same names.
+
+    A project may pin the public torch for its build, for example, where the cell has a vendor's torch.
+    """
+    replaced_names = set(map(required_name, entry.build_requires))
+    kept = [requirement for requirement in requires if required_name(requirement) not in replaced_names]
+    return [*kept, *entry.build_requires]
 
 
 def _build_folder(source: ProjectSource, layout: Layout) -> str:
-    """Compilers write it into what they make, so it never changes."""
-    return posixpath.normpath(posixpath.join(SOURCE_FOLDER, layout.top if source.place is None else source.place))
+    """Compilers write this path into their output. If it changed, so would the hashes of wheels in existing locks."""
+    subfolder = layout.top if source.build_subfolder is None else source.build_subfolder
+    return posixpath.normpath(posixpath.join(SOURCE_FOLDER, subfolder))
 
 
-def _products(wheel: LockedWheel) -> list[LockedFile]:
+def _built_files(wheel: LockedWheel) -> list[LockedFile]:
     return [wheel, wheel.editable.archive] if wheel.editable else [wheel]

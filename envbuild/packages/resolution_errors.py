@@ -1,98 +1,118 @@
-"""Says why a cell's packages cannot be locked, and what to do about it."""
+"""Explains why a cell's packages cannot be locked, and what to do about it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from urllib.parse import urlsplit
 
+from envbuild.downloads.sources import Source
 from envbuild.errors import Refused
 from envbuild.packages.candidates import Finder
-from envbuild.packages.needs import PYTHON, VALID_METADATA, Need
+from envbuild.packages.index import Listing, ReleaseFile
+from envbuild.packages.needs import PYTHON, VALID_METADATA, Need, describe_needs, group_by_package
 from envbuild.packages.target import Target
 
 _MOST_VERSIONS = 8
 _MOST_FILES = 3
 
 
-def no_solution(causes: Sequence[Need], limits: Mapping[str, list[Need]], finder: Finder, target: Target) -> Refused:
-    by_name: dict[str, list[Need]] = {}
-    for need in causes:
-        by_name.setdefault(need.name, []).append(need)
-    if list(by_name) == [VALID_METADATA]:
-        message = "\n".join(dict.fromkeys(f"{need}." for need in causes))
+def no_solution(causes: Sequence[Need], matrix_needs: Mapping[str, list[Need]], finder: Finder) -> Refused:
+    """`causes` are the needs that the search could not meet."""
+    by_package = group_by_package(causes)
+    if list(by_package) == [VALID_METADATA]:
+        message = "\n".join(f"{line}." for line in describe_needs(causes))
         return Refused("bad-wheel", message, "Choose another version, or write `deps: false`.")
 
     lines: list[str] = []
-    for name, needs in by_name.items():
-        needs += limits.get(name, ())
-        lines += dict.fromkeys(map(str, needs))
-        lines += _what_there_is(name, needs, finder, target)
+    for name, needs in by_package.items():
+        needs.extend(matrix_needs.get(name, ()))
+        lines += describe_needs(needs)
+        lines += _describe_available(name, needs, finder)
     details = "".join(f"\n  {line}" for line in lines)
-    if all(_is_lacking(name, needs, finder) for name, needs in by_name.items()):
+
+    if all(_is_missing(name, needs, finder) for name, needs in by_package.items()):
         hint = "Check the name and the version. If another source has it, add that to `sources`, and name it in `from`."
-        return Refused("missing-package", f"Nothing was found for {', '.join(by_name)}:{details}", hint)
-    hint = "Change one side, or write `deps: false` on a package whose declared needs you overrule."
-    return Refused("conflict", f"These cannot all hold:{details}", hint)
+        return Refused("missing-package", f"Nothing was found for {', '.join(by_package)}:{details}", hint)
+    hint = "Change one of them. To ignore the dependencies that a package declares, write `deps: false` in its entry."
+    return Refused("conflict", f"These requirements conflict:{details}", hint)
 
 
-def _is_lacking(name: str, needs: list[Need], finder: Finder) -> bool:
-    """It is no conflict if one need fails even alone."""
-    if name in (PYTHON, VALID_METADATA) or not finder.may_fetch(name):
+def _is_missing(name: str, needs: list[Need], finder: Finder) -> bool:
+    """If one need has no candidate even on its own, the package is missing, and the needs are not in conflict."""
+    if name in (PYTHON, VALID_METADATA) or not finder.may_download(name):
         return False
-    return any(next(finder.candidates(name, [need]), None) is None for need in needs)
+    return not all(_has_candidate(need, finder) for need in needs)
 
 
-def _what_there_is(name: str, needs: list[Need], finder: Finder, target: Target) -> Iterator[str]:
+def _has_candidate(need: Need, finder: Finder) -> bool:
+    return any(finder.candidates(need.name, [need]))
+
+
+def _describe_available(name: str, needs: list[Need], finder: Finder) -> Iterator[str]:
     if name == VALID_METADATA:
         return
     if name == PYTHON:
-        yield f"the base has {target}"
+        yield f"the base has {finder.target}"
         return
-    if name in target.packages:
-        yield f"the base has {name} {target.packages[name]['version']}"
-    if name in finder.fixed:
-        yield f"the matrix gives {name} {finder.fixed[name].version} by its path, URL or repository"
+
+    if name in finder.target.packages:
+        yield f"the base has {name} {finder.target.installed_version(name)}"
+    if name in finder.direct_wheels:
+        yield f"the matrix gives {name} {finder.direct_wheels[name].version} by its path, URL or repository"
     elif finder.is_protected(name):
-        yield f"the base's {name} is replaced only when an axis or `from` asks"
+        yield f"the base's {name} is replaced only if an axis or `from` asks for another build"
     elif finder.is_forbidden(name):
-        yield f"the stack lets no {name} in"
+        yield f"the stack forbids {name}"
     else:
-        yield from _what_sources_have(name, needs, finder, target)
+        yield from _describe_sources(name, needs, finder)
 
 
-def _what_sources_have(name: str, needs: list[Need], finder: Finder, target: Target) -> Iterator[str]:
-    usable = finder.releases(name)
-    for source, listing in zip(finder.origins.sources(name), finder.listings(name), strict=True):
-        if not listing.versions:
-            yield f"{source} has no {name}"
-            continue
-        offered = sorted({release.version for release in usable if release.source == source.name})
-        yield f"{source} has {_joined(offered[-_MOST_VERSIONS:]) or f'no {name}'} for {target}"
-        if not offered:
-            files = [release.link.file for release in listing.releases(max(listing.versions))][-_MOST_FILES:]
-            yield f"it has only files for another Python, platform, SDK or hash, such as {_joined(files)}"
-    for release in usable:
-        if release.link.yanked and all(need.admits(str(release.version)) for need in needs):
-            reason = f" ({release.link.yanked_because})" if release.link.yanked_because else ""
-            yield f"{name} {release.version} would fit, and was yanked{reason}; only {name}=={release.version} takes it"
+def _describe_sources(name: str, needs: list[Need], finder: Finder) -> Iterator[str]:
+    usable = finder.usable_files(name)
+    for source, listing in zip(finder.rules.sources(name), finder.listings(name), strict=True):
+        yield from _describe_source(name, source, listing, usable, finder.target)
+
+    for file in usable:
+        if file.link.yanked and all(need.allows(str(file.version)) for need in needs):
+            reason = f" ({file.link.yanked_reason})" if file.link.yanked_reason else ""
+            yield f"{name} {file.version} would fit, and was yanked{reason}; to use it, pin {name}=={file.version}"
             break
-    if (binary := finder.origins.must_be_binary(name)) is not None:
-        yield f"a requirements file has {'--only-binary' if binary else '--no-binary'} for it"
+
+    must_be_binary = finder.rules.must_be_binary(name)
+    if must_be_binary is not None:
+        option = "--only-binary" if must_be_binary else "--no-binary"
+        yield f"a requirements file has {option} for {name}"
 
 
-def _joined(items: Iterable[object]) -> str:
-    return ", ".join(map(str, items))
+def _describe_source(
+    name: str, source: Source, listing: Listing, usable: list[ReleaseFile], target: Target
+) -> Iterator[str]:
+    if not listing.versions:
+        yield f"{source} has no {name}"
+        return
+    usable_versions = sorted({file.version for file in usable if file.source == source.name})
+    if usable_versions:
+        yield f"{source} has {_join(usable_versions[-_MOST_VERSIONS:])} for {target}"
+        return
+    newest_files = [file.link.file for file in listing.files(max(listing.versions))]
+    yield f"{source} has no {name} for {target}"
+    yield f"it has only files for another Python, platform, SDK or hash, such as {_join(newest_files[-_MOST_FILES:])}"
 
 
 def needed_by_url(needs: Sequence[Need]) -> Refused:
-    entries = dict.fromkeys(f'"{need.name} @ {_shown(need.url or "")}"' for need in needs)
-    message = "\n".join(f"{need.asker} needs {need.name} from a URL, which the matrix does not give." for need in needs)
-    hint = f"Add to `packages`: {_joined(entries)}. A package of that name in an index may be another one."
-    return Refused("url-dependency", message, hint)
+    lines = [f"{need.required_by} needs {need.name} from a URL, which the matrix does not give." for need in needs]
+    entries = dict.fromkeys(f'"{need.name} @ {_url_for_entry(need.url or "")}"' for need in needs)
+    hint = f"Add to `packages`: {_join(entries)}. An index may have a different package under that name."
+    return Refused("url-dependency", "\n".join(lines), hint)
 
 
-def _shown(url: str) -> str:
-    """Without its secrets, and with the ref and the fragment that an entry needs."""
+def _url_for_entry(url: str) -> str:
+    """Removes the login and the query. It keeps what an entry needs: an ssh user, the ref and the fragment."""
     parts = urlsplit(url)
     login, _, host = parts.netloc.rpartition("@")
     is_ssh_user = parts.scheme.endswith("ssh") and ":" not in login
+    netloc = parts.netloc if is_ssh_user else host
     fragment = f"#{parts.fragment}" if parts.fragment else ""
-    return f"{parts.scheme}://{parts.netloc if is_ssh_user else host}{parts.path}{fragment}"
+    return f"{parts.scheme}://{netloc}{parts.path}{fragment}"
+
+
+def _join(items: Iterable[object]) -> str:
+    return ", ".join(map(str, items))

@@ -1,4 +1,4 @@
-"""Runs one build from source in the cell's foundation, unless one with the same inputs has run before."""
+"""Builds one project in a container of the cell's foundation. A build with the same inputs is not run again."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from envbuild.model.document import Document, Sha256, digest_of
 from envbuild.model.lock import Foundation
 from envbuild.model.names import ENVIRONMENT, ENVIRONMENT_PYTHON, slug
 from envbuild.model.proxies import quote_proxy_variables
-from envbuild.packages.build_log import logged
+from envbuild.packages.build_log import build_log
 from envbuild.packages.pip import pip_command, pip_wheel
 from envbuild.packages.project_sources import HISTORY
 from envbuild.packages.source_archive import BuildSystem
@@ -27,16 +27,20 @@ SOURCE_FOLDER = f"{WORK}/source"
 _SCRIPTS = Path(__file__).parent / "scripts"
 _HOURS = 24
 _OUT = f"{WORK}/out"
-_BUILT_SOURCE, _MORE_REQUIRES, _READ_TAGS = "source.tar", "requires.json", "read-tags"
+# Files that the scripts may leave in that folder, beside the wheel.
+_BUILT_SOURCE = "source.tar"
+_MORE_REQUIRES = "requires.json"
+_READ_TAGS = "read-tags"
+# restore_history.py prints this.
 _NO_GIT = "The foundation has no git."
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 
 
 class BuildInputs(Document):
-    """With the foundation and its Python, all that can change what a build makes."""
+    """These, the foundation and its Python are all that can change the result of a build."""
 
     archive: Sha256
-    # The archive's top folder, and where that goes.
+    # The archive's top folder is unpacked as `folder`.
     top: str
     folder: str
     subdirectory: str
@@ -44,7 +48,7 @@ class BuildInputs(Document):
     editable: bool
     build_system: BuildSystem
     config_settings: dict[str, str | list[str]]
-    # Each is set over the one before it, and may mention its values.
+    # Each set of variables is applied after the one before it, and may refer to that one's values.
     variables: list[dict[str, str]]
     network: bool
     # The wheels that are installed for the build: file name to hash.
@@ -54,12 +58,13 @@ class BuildInputs(Document):
 class BuildOutput(Document):
     # File name to hash.
     files: dict[str, Sha256]
-    # What the backend asked for, if it was not given all of that and so built nothing.
+    # The backend's requirements, if it lacked some of them and therefore built nothing.
     more_requires: list[str] = []
 
     @property
     def wheel(self) -> str | None:
-        return next((name for name in self.files if name.endswith(".whl")), None)
+        wheels = [name for name in self.files if name.endswith(".whl")]
+        return wheels[0] if wheels else None
 
     @property
     def built_source(self) -> str | None:
@@ -83,9 +88,9 @@ class SourceBuilder:
 
         def recall_or_build() -> BuildOutput:
             with session.lock(key, f"another build of {name}", seconds=_HOURS * 3600):
-                known = session.store.recall(key)
-                if known and all(map(session.store.is_intact, known["files"].values())):
-                    return BuildOutput.model_validate(known)
+                earlier = session.store.recall(key)
+                if earlier and all(map(session.store.is_intact, earlier["files"].values())):
+                    return BuildOutput.model_validate(earlier)
                 output = self._run(name, inputs)
                 session.store.remember(key, output.compact())
                 return output
@@ -98,72 +103,89 @@ class SourceBuilder:
             hint = "Run once without --offline, or import what `envbuild export --inputs` wrote."
             raise Unavailable("offline", f"{name} must be built, and its entry has `network: true`.", hint)
         image = self.foundations.image(self.spec, self.foundation)
-        access = _access(inputs, image.content.env)
-        sent = {f"{WORK}/{script.name}": script for script in (*_SCRIPTS.glob("*.py"), pip_wheel())}
-        sent |= {f"{WORK}/wheels/{file}": session.store.path(sha256) for file, sha256 in inputs.tools.items()}
-        sent[f"{WORK}/archive"] = session.store.path(inputs.archive)
-        command = ["/bin/sh", "-ec", "\n".join(self._script(inputs))]
-
-        project = f"{name}-{inputs.subdirectory}" if inputs.subdirectory else name
-        log = self.foundations.log(self.spec).with_name(f"source-{slug(project)[-100:]}.log")
-        with logged(f"{self.spec.cell.name}: building {name} from source", log, session.progress) as take:
-            job = Job(image.id, command, _HOURS * 3600, access, sent, user="0", on_output=lambda _, data: take(data))
+        log = self._log_path(name, inputs)
+        with build_log(f"{self.spec.cell.name}: building {name} from source", log, session.progress) as write_log:
+            job = Job(
+                image.id,
+                ["/bin/sh", "-ec", "\n".join(self._shell_lines(inputs))],
+                _HOURS * 3600,
+                _access(inputs, image.content.env),
+                self._files_to_send(inputs),
+                user="0",
+                on_output=lambda _, data: write_log(data),
+            )
             with session.runner.created(job) as container:
                 outcome = container.run()
                 if outcome.exit_code != 0:
-                    raise _failure(name, inputs, outcome, log)
-                made = {file: session.store.add(data) for file, data in container.files_in(_OUT)}
+                    raise _build_error(name, inputs, outcome, log)
+                hashes = {file: session.store.add(data) for file, data in container.files_in(_OUT)}
 
-        asked = made.pop(_MORE_REQUIRES, None)
-        output = BuildOutput(
-            files=made, more_requires=json.loads(session.store.path(asked).read_bytes()) if asked else []
-        )
-        if not (output.wheel or output.more_requires):
+        more_requires = []
+        if sha256 := hashes.pop(_MORE_REQUIRES, None):
+            more_requires = json.loads(session.store.path(sha256).read_bytes())
+        output = BuildOutput(files=hashes, more_requires=more_requires)
+        if not output.wheel and not output.more_requires:
             raise Refused("source-build", f"The build of {name} made no wheel.", f"Log: {log}")
         return output
 
-    def _script(self, inputs: BuildInputs) -> Iterator[str]:
-        def script(name: str, *arguments: str, python: str = ENVIRONMENT_PYTHON) -> str:
-            return shlex.join([python, "-B", f"{WORK}/{name}.py", *arguments])
+    def _log_path(self, name: str, inputs: BuildInputs) -> Path:
+        project = f"{name}-{inputs.subdirectory}" if inputs.subdirectory else name
+        # The name may be a long URL, whose end says most about the project.
+        return self.foundations.log(self.spec).with_name(f"source-{slug(project)[-100:]}.log")
 
+    def _files_to_send(self, inputs: BuildInputs) -> dict[str, Path]:
+        """Maps each path in the container to a file on this host."""
+        store = self.foundations.session.store
+        files = {f"{WORK}/{path.name}": path for path in (*_SCRIPTS.glob("*.py"), pip_wheel())}
+        files |= {f"{WORK}/wheels/{file}": store.path(sha256) for file, sha256 in inputs.tools.items()}
+        files[f"{WORK}/archive"] = store.path(inputs.archive)
+        return files
+
+    def _shell_lines(self, inputs: BuildInputs) -> Iterator[str]:
         yield f"mkdir {_OUT}"
-        yield script("build_environment", ENVIRONMENT, python=self.python)
+        yield _script("build_environment", ENVIRONMENT, python=self.python)
         if inputs.tools:
             options = "-q --no-compile --no-index --no-deps --ignore-installed"
             yield f"{pip_command(ENVIRONMENT_PYTHON, WORK)} install {options} {WORK}/wheels/*.whl"
         yield f'export PATH="{ENVIRONMENT}/bin:$PATH"'
-        yield script("unpack_source", f"{WORK}/archive", inputs.top, inputs.folder)
+
+        yield _script("unpack_source", f"{WORK}/archive", inputs.top, inputs.folder)
         if inputs.has_history:
             history = f"{inputs.folder}/{HISTORY}"
-            yield script("restore_history", history, inputs.folder, f"{ENVIRONMENT}/bin", f"{_OUT}/{_READ_TAGS}")
+            yield _script("restore_history", history, inputs.folder, f"{ENVIRONMENT}/bin", f"{_OUT}/{_READ_TAGS}")
 
         kind = "editable" if inputs.editable else "wheel"
         request = inputs.build_system.model_dump() | {"kind": kind, "config_settings": inputs.config_settings}
-        yield script("build_wheel", posixpath.join(inputs.folder, inputs.subdirectory), _OUT, json.dumps(request))
+        yield _script("build_wheel", posixpath.join(inputs.folder, inputs.subdirectory), _OUT, json.dumps(request))
         if inputs.editable:
-            yield f"[ -e {_OUT}/{_MORE_REQUIRES} ] || " + script(
-                "pack_source", inputs.folder, f"{_OUT}/{_BUILT_SOURCE}"
-            )
+            # If the backend only asked for more packages, there is no built source to pack.
+            pack_source = _script("pack_source", inputs.folder, f"{_OUT}/{_BUILT_SOURCE}")
+            yield f"[ -e {_OUT}/{_MORE_REQUIRES} ] || {pack_source}"
 
 
-def _access(inputs: BuildInputs, inherited: dict[str, str]) -> Access:
-    variables = inherited | {"SOURCE_DATE_EPOCH": str(FIXED_TIME), "PYTHONUNBUFFERED": "1"}
+def _script(name: str, *arguments: str, python: str = ENVIRONMENT_PYTHON) -> str:
+    """The shell command that runs a file of the folder `scripts`."""
+    return shlex.join([python, "-B", f"{WORK}/{name}.py", *arguments])
+
+
+def _access(inputs: BuildInputs, image_env: dict[str, str]) -> Access:
+    env = image_env | {"SOURCE_DATE_EPOCH": str(FIXED_TIME), "PYTHONUNBUFFERED": "1"}
     if inputs.network:
-        variables |= {
-            name: value for name, value in quote_proxy_variables(os.environ).items() if name.lower() in _PROXIES
-        }
-    for written in inputs.variables:
-        variables = with_variables(variables, written)
-    return Access(env=variables, network="host" if inputs.network else "none")
+        proxies = {name: value for name, value in os.environ.items() if name.lower() in _PROXIES}
+        env |= quote_proxy_variables(proxies)
+    for variables in inputs.variables:
+        env = with_variables(env, variables)
+    return Access(env=env, network="host" if inputs.network else "none")
 
 
-def _failure(name: str, inputs: BuildInputs, outcome: Outcome, log: Path) -> Refused:
+def _build_error(name: str, inputs: BuildInputs, outcome: Outcome, log: Path) -> Refused:
     if outcome.timed_out:
         return Refused("source-build", f"The build of {name} was stopped after {_HOURS} hours.", f"Log: {log}")
-    last = "\n".join(f"  {line}" for line in outcome.output.strip().splitlines()[-8:])
     hints = ["Add what it needs to `system` or its `build_requires`, or pin a version with a wheel."]
     if _NO_GIT in outcome.output:
         hints.append("If it takes its version from git, `system` needs git.")
     if not inputs.network:
         hints.append("If it downloads, its entry needs `network: true`.")
-    return Refused("source-build", f"{name} could not be built from source:\n{last}", " ".join([*hints, f"Log: {log}"]))
+    hints.append(f"Log: {log}")
+    last_lines = "\n".join(f"  {line}" for line in outcome.output.strip().splitlines()[-8:])
+    return Refused("source-build", f"{name} could not be built from source:\n{last_lines}", " ".join(hints))

@@ -284,7 +284,7 @@ def test_no_nvidia_package_gets_in(project):
     project.wheel("greedy", "1", ["nvidia-x"])
     project.matrix(**keys, axes=AXES, sources={"default": "./wheels", "vendor": "./vendor"})
     error = project.error("lock")
-    assert "greedy 1 needs nvidia-x" in error and "lets no nvidia-x in" in error
+    assert "greedy 1 needs nvidia-x" in error and "the stack forbids nvidia-x" in error
 
 
 def test_a_vendor_runtime_as_the_engines_default_leaks_nothing_and_stands_in_for_mt(new_project, _engine):

@@ -121,7 +121,7 @@ def test_a_subdirectory_with_extras_at_a_short_commit_beats_a_namesake(project, 
     project.wheel("user", "1", ["app"])
     entry = {"git": str(app.folder), "ref": commit[:9], "extras": "fast"}
     project.matrix(packages=[entry])
-    assert "Set `subdirectory`; there is one in python" in project.error("lock")
+    assert "Set `subdirectory`; there is a project in python" in project.error("lock")
     project.matrix(packages=[entry | {"ref": "v2"}])
     assert "has no tag, branch or commit v2. Its newest tags are v1" in project.error("lock")
     project.matrix(packages=[entry | {"subdirectory": "python", "name": "other"}])

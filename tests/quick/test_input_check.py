@@ -20,7 +20,7 @@ ZEROS = "0" * 64
             {"packages": [{"path": "app", "editable": "/a/b"}, {"git": "https://git.invalid/c", "editable": "/a"}]},
             "/a/b and /a overlap",
         ),
-        ({"packages": ["./cut-1-py3-none-any.whl"]}, "is not a whole wheel"),
+        ({"packages": ["./cut-1-py3-none-any.whl"]}, "is not a valid wheel"),
         ({"packages": ["./cut-1.tar.gz"]}, "cut-1.tar.gz"),
         ({"packages": ["https://example.invalid/latest.whl"]}, "does not have the name of a wheel"),
         ({"packages": ["https://example.invalid/a-1-cp311-cp311-win_amd64.whl"]}, "another Python or platform"),
