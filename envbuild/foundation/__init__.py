@@ -1,1 +1,1 @@
-"""Base image, OS packages and SDK: pins them, builds them, and describes their Python."""
+"""A cell's foundation is its base image, OS packages and SDK. This package pins, builds and inspects foundations."""

@@ -1,4 +1,4 @@
-"""Keeps vendors' archives in the store."""
+"""Locks the entries of `archives`, such as a vendor's SDK, and keeps their files in the store."""
 
 from collections.abc import Sequence
 
@@ -17,58 +17,76 @@ from envbuild.model.urls import Url
 
 def lock_archives(spec: Spec, downloader: Downloader, previous: Sequence[LockedFile]) -> list[LockedFile]:
     pins = {locked.name: locked for locked in previous}
-    urls = [_url(spec, archive) for archive in spec.settings.archives]
-    missing = [one for one, url in zip(spec.settings.archives, urls, strict=True) if not url and _name(one) not in pins]
+    located = [(archive, _find_url(spec, archive)) for archive in spec.settings.archives]
+    # One error names all missing archives, before any large download begins.
+    missing = [archive for archive, url in located if not url and _lock_name(archive) not in pins]
     if missing:
         raise _missing(spec, missing)
+
     locked = []
-    for archive, url in zip(spec.settings.archives, urls, strict=True):
-        pin = pins.get(_name(archive))
-        if pin and not (url and local_path(url)) and archive.sha256 in (None, pin.sha256):
+    for archive, url in located:
+        pin = pins.get(_lock_name(archive))
+        if pin and _can_keep_pin(pin, archive, url):
             locked.append(pin)
-            continue
-        if not url:
+        elif url:
+            locked.append(_lock_archive(archive, url, downloader))
+        else:
             raise _missing(spec, [archive])
-        downloader.login(archive.source or "archives", url)
-        sha256 = downloader.fetch(url, archive.sha256, authority="the matrix")
-        file = slug(file_name(url)).lstrip(".-")
-        locked.append(LockedFile(name=_name(archive), file=file, size=downloader.store.size(sha256), sha256=sha256))
     return locked
 
 
+def _can_keep_pin(pin: LockedFile, archive: Archive, url: Url | None) -> bool:
+    # A file on this machine may have changed, so it is always hashed again.
+    if url and local_path(url):
+        return False
+    return archive.sha256 in (None, pin.sha256)
+
+
+def _lock_archive(archive: Archive, url: Url, downloader: Downloader) -> LockedFile:
+    downloader.login(archive.source or "archives", url)
+    sha256 = downloader.fetch(url, archive.sha256, authority="the matrix")
+    file = slug(file_name(url)).lstrip(".-")
+    return LockedFile(name=_lock_name(archive), file=file, size=downloader.store.size(sha256), sha256=sha256)
+
+
 def fetch_archive(spec: Spec, archive: Archive, locked: LockedFile, downloader: Downloader) -> None:
-    if not downloader.store.is_intact(locked.sha256):
-        url = _url(spec, archive)
-        if not url:
-            raise _missing(spec, [archive])
-        downloader.login(archive.source or "archives", url)
-        downloader.fetch(url, locked.sha256, locked.size)
+    if downloader.store.is_intact(locked.sha256):
+        return
+    url = _find_url(spec, archive)
+    if not url:
+        raise _missing(spec, [archive])
+    downloader.login(archive.source or "archives", url)
+    downloader.fetch(url, locked.sha256, locked.size)
 
 
-def _name(archive: Archive) -> str:
-    """Two folders may hold archives of one name."""
+def _lock_name(archive: Archive) -> str:
+    """Name an archive in the lock. The name ends with a hash of the path, as two folders may hold the same name."""
     path = label(archive.file)
-    return f"{slug(path.rpartition('/')[2].split('.')[0]).strip('_-') or 'archive'}-{digest_of(path)[:6]}"
+    stem = path.rpartition("/")[2].partition(".")[0]
+    name = slug(stem).strip("_-") or "archive"
+    return f"{name}-{digest_of(path)[:6]}"
 
 
-def _url(spec: Spec, archive: Archive) -> Url | None:
+def _find_url(spec: Spec, archive: Archive) -> Url | None:
+    """Return None for a local archive that no file matches."""
     location = archive_location(spec, archive)
     if is_url(location) and not location.startswith("file:"):
         url = Url.parse(location)
         if archive.source not in spec.source_urls:
             return url
+        # The source's login, and any token in its query, apply to the files below it.
         source = spec.source_urls[archive.source]
         return Url(url.address, source.login, url.query or source.query)
-    found = local_matches(spec, location)
-    if len(found) > 1:
-        names = ", ".join(path.name for path in found)
-        raise Refused("ambiguous-archive", f"{location} matches several files: {names}.", "Keep one in that folder.")
-    return Url(found[0].resolve().as_uri()) if found else None
+    matches = local_matches(spec, location)
+    if len(matches) > 1:
+        message = f"{location} matches several files: {', '.join(path.name for path in matches)}."
+        raise Refused("ambiguous-archive", message, "Keep only one of them in that folder.")
+    return Url(matches[0].resolve().as_uri()) if matches else None
 
 
 def _missing(spec: Spec, archives: Sequence[Archive]) -> Refused:
-    wanted = "\n".join(f"  {spec.path(archive_location(spec, archive))}" for archive in archives)
-    elsewhere = f", or name their folder with --source {archives[0].source}=FOLDER" if archives[0].source else ""
-    return Refused(
-        "missing-archive", f"These archives are wanted, and not there:\n{wanted}", f"Put them there{elsewhere}."
-    )
+    paths = "\n".join(f"  {spec.path(archive_location(spec, archive))}" for archive in archives)
+    hint = "Put the files at those paths."
+    if source := archives[0].source:
+        hint = f"Put the files at those paths, or name their folder with --source {source}=FOLDER."
+    return Refused("missing-archive", f"The cell needs these archives, and they were not found:\n{paths}", hint)

@@ -1,4 +1,4 @@
-"""What the probes say of a foundation, as typed values."""
+"""The probes' answers about a foundation, as typed values."""
 
 import posixpath
 from dataclasses import dataclass
@@ -7,16 +7,18 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Python:
+    """One interpreter, as probes/interpreter.py describes it."""
+
     version: str
-    # The whole of sys.version: one build gives one bytecode.
+    # This is the whole of `sys.version`. Two builds of one version may compile different bytecode.
     build: str
     abi: str
     machine: str
     glibc: str | None
     executable: str
-    # The virtual environment's folder, if it is one.
+    # The folder of the virtual environment, if this Python is in one.
     venv: str | None
-    # The distribution tells pip to keep out (PEP 668).
+    # This is true if the OS forbids pip to install into this Python (PEP 668).
     is_externally_managed: bool
     bytecode_suffix: str
     bytecode_magic: str
@@ -24,13 +26,15 @@ class Python:
     # Where pip puts each kind of file: purelib, platlib, scripts, data and headers.
     scheme: dict[str, str]
     stdlib: str
+    # This is `sys.path`.
     search_path: list[str]
-    # The scripts that start this Python, by name.
+    # The path of each script that starts this Python, by the command's name.
     commands: dict[str, str]
-    # Name to `version` and `requires`, of what an import would find.
+    # The `version` and `requires` of each package that `import` would find.
     packages: dict[str, dict[str, Any]]
+    # The digest of each package's files.
     package_files: dict[str, str]
-    # The SDK's version, as seen with the same variables.
+    # The SDK's version, read with the same environment variables as the rest.
     sdk: str | None
 
     @property
@@ -44,16 +48,17 @@ class Python:
 
 @dataclass(frozen=True)
 class Distribution:
-    """A Python package in the foundation, which another of its name may hide."""
+    """One installed copy of a Python package. A copy that comes earlier on `sys.path` hides it."""
 
     name: str
     version: str
-    # Its .dist-info or .egg-info.
+    # The path of its .dist-info or .egg-info.
     info: str
     installer: str
     has_record: bool
-    # Path to the hash in its RECORD.
+    # The hash that its RECORD gives each file, by path.
     files: dict[str, str]
+    # The modules that its top_level.txt names.
     top_level: list[str]
 
     @property
@@ -71,15 +76,17 @@ class Distribution:
 
 @dataclass(frozen=True)
 class Contents:
-    # For FileTree.
+    """The paths and the Python packages of a foundation, as probes/contents.py lists them."""
+
+    # The listing of every folder. Read it through a FileTree.
     folders: dict[str, list[Any]]
-    # In the order of the search path.
+    # The packages, in the order of `sys.path`.
     distributions: list[Distribution]
     # The top-level __init__.py files that leave their package open to other folders.
     namespace_stubs: list[str]
-    # By a user's name and by number.
+    # The home folder of each user, both by name and by uid.
     homes: dict[str, str]
-    # Path to the packages that list it.
+    # For each path, the packages that list it.
     owners: dict[str, list[Distribution]]
 
     @classmethod
@@ -93,5 +100,6 @@ class Contents:
 
 
 def bytecode_of(source: str, suffix: str) -> str:
+    """Return the path of the .pyc file for a .py file."""
     folder, name = posixpath.split(source)
     return f"{folder}/__pycache__/{name.removesuffix('.py')}{suffix}"

@@ -11,15 +11,16 @@ from envbuild.foundation.activation import scripts_of
 from envbuild.foundation.system.locker import manager_of
 from envbuild.home.store import Store
 from envbuild.model.cell import Spec
-from envbuild.model.lock import Foundation, LockedBase
+from envbuild.model.lock import Foundation, LockedBase, LockedFile
 from envbuild.model.names import ImageName
+from envbuild.model.settings import Archive
 
 TEMPLATE = "Dockerfile.base"
 
 
 @dataclass(frozen=True)
 class PreInstall:
-    """The commands of `pre_install`, and the variables that they see. The foundation does not keep those."""
+    """The commands of `pre_install`, and the variables that are set only while those commands run."""
 
     commands: list[str]
     env: list[tuple[str, str]]
@@ -29,14 +30,17 @@ class PreInstall:
     def of(cls, spec: Spec) -> "PreInstall":
         settings = spec.settings
         if not settings.pre_install:
-            # Cells that differ only in their variables then share a foundation.
+            # With no variables here, cells that differ only in their variables share a foundation.
             return cls([], [], [])
         env = [*in_order_of_use(spec.stack_env), *in_order_of_use(settings.env)]
         return cls(settings.pre_install, env, sorted(settings.build_env.items()))
 
 
 def published_base(base: LockedBase) -> ImageName | None:
-    return replace(ImageName.parse(base.image), digest=base.digest) if base.digest else None
+    """Return the name by which the base can be pulled, or None if it was never in a registry."""
+    if not base.digest:
+        return None
+    return replace(ImageName.parse(base.image), digest=base.digest)
 
 
 def is_tar(file: str) -> bool:
@@ -46,13 +50,13 @@ def is_tar(file: str) -> bool:
 def foundation_values(
     spec: Spec, foundation: Foundation, activated: Mapping[str, str], context: Context
 ) -> dict[str, object]:
-    archives = [
-        {"folder": context.locked("archives", [locked]), "install": archive.install, "tar": is_tar(locked.file)}
-        | {"file": locked.file, "sha256": locked.sha256}
-        # The bare base, before its archives are locked, has none.
-        for archive, locked in zip(spec.settings.archives, foundation.archives, strict=False)
-    ]
+    """Return the values for the template, and add the foundation's files to the build context."""
+    # The lengths differ when the bare base is inspected, because that foundation has no archives.
+    pairs = zip(spec.settings.archives, foundation.archives, strict=False)
+    archives = [_archive_values(archive, locked, context) for archive, locked in pairs]
     manager = manager_of(foundation.system)
+    # This is `debs` or `rpms`.
+    system_kind = manager.suffix.removeprefix(".") + "s"
     return {
         "draft": False,
         "base": str(published_base(foundation.base) or foundation.base.local_tag),
@@ -60,11 +64,21 @@ def foundation_values(
         "base_user": foundation.base.user,
         "manager": manager.name,
         "system": foundation.system,
-        "system_folder": context.locked(f"{manager.suffix[1:]}s", foundation.system),
+        "system_folder": context.locked(system_kind, foundation.system),
         "archives": archives,
         "scripts": list(scripts_of(spec.settings)),
         "activated": activated,
         "pre_install": PreInstall.of(spec),
+    }
+
+
+def _archive_values(archive: Archive, locked: LockedFile, context: Context) -> dict[str, object]:
+    return {
+        "folder": context.locked("archives", [locked]),
+        "file": locked.file,
+        "sha256": locked.sha256,
+        "tar": is_tar(locked.file),
+        "install": archive.install,
     }
 
 
@@ -75,4 +89,5 @@ def render_foundation(spec: Spec, foundation: Foundation, activated: Mapping[str
 
 
 def changes_the_base(rendered: Rendered) -> bool:
+    """Tell whether the Dockerfile does more than name its base and become root."""
     return any(line != "USER root" and not line.startswith(("ARG ", "FROM ")) for line in rendered.instructions)

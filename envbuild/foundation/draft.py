@@ -1,4 +1,4 @@
-"""The first stage of a draft: OS packages straight from their repositories, and the archives."""
+"""Makes the template's values for the first stage of a draft, which installs OS packages from their repositories."""
 
 from pathlib import PurePath, PurePosixPath
 
@@ -11,11 +11,11 @@ from envbuild.matrix.base_family import likely_manager
 from envbuild.model.cell import Spec
 from envbuild.model.fields import is_package_file, is_url
 from envbuild.model.names import slug
-from envbuild.model.settings import DnfRepository
+from envbuild.model.settings import AptRepository, Archive, DnfRepository, Settings
 
 
 def draft_values(spec: Spec) -> dict[str, object]:
-    settings, sources = spec.settings, spec.settings.sources
+    settings = spec.settings
     scripts = scripts_of(settings)
     return {
         "draft": True,
@@ -24,23 +24,16 @@ def draft_values(spec: Spec) -> dict[str, object]:
         "base_user": None,
         "manager": likely_manager(settings),
         "system": _requests(settings.system),
-        "apt": {
-            "mirror_edit": settings.apt.mirror and apt.mirror_edit(settings.apt.mirror),
-            "repositories": [_apt_repository(repository.as_json(), sources) for repository in settings.apt.repos],
-        },
-        "dnf": {
-            "mirror_edit": settings.dnf.mirror and dnf.mirror_edit(settings.dnf.mirror),
-            "own_archive": dnf.OWN_ARCHIVE,
-            "repositories": [_dnf_repository(*numbered, sources) for numbered in enumerate(settings.dnf.repos, 1)],
-        },
-        "archives": [_archive(archive.as_json(), sources) for archive in settings.archives],
+        "apt": _apt_values(settings),
+        "dnf": _dnf_values(settings),
+        "archives": [_archive(archive, settings.sources) for archive in settings.archives],
         "sourcing_shell": sourcing_shell(scripts) if scripts else None,
         "pre_install": PreInstall.of(spec),
     }
 
 
 def _requests(entries: list[str]) -> dict[str, list[str]]:
-    """In each manager's words."""
+    """Write the entries of `system` for each package manager, because a draft may not know which the base has."""
     if not entries:
         return {}
     return {name: [_request(manager, entry) for entry in entries] for name, manager in MANAGERS.items()}
@@ -52,30 +45,61 @@ def _request(manager: PackageManager, entry: str) -> str:
     return entry if is_url(entry) else f"/mnt/{entry}"
 
 
-def _dnf_repository(number: int, repository: DnfRepository, sources: dict[str, str]) -> list[str]:
-    address = _in_context(sources.get(repository.name or "", repository.url))
-    key = repository.key and _in_context(repository.key)
-    return dnf.repo_section(number, address, key, trusted=repository.trusted)
+def _apt_values(settings: Settings) -> dict[str, object]:
+    mirror = settings.apt.mirror
+    return {
+        "mirror_edit": apt.mirror_edit(mirror) if mirror else None,
+        "repositories": [_apt_repository(repository, settings.sources) for repository in settings.apt.repos],
+    }
 
 
-def _in_context(location: str) -> str:
-    return location if is_url(location) else f"file://{PurePosixPath('/mnt', location.lstrip('/'))}"
-
-
-def _apt_repository(repository: dict[str, str], sources: dict[str, str]) -> dict[str, object]:
-    url = sources.get(repository["name"], repository["url"]).rstrip("/")
-    key = repository["key"]
+def _apt_repository(repository: AptRepository, sources: dict[str, str]) -> dict[str, object]:
+    url = sources.get(repository.name or "", repository.url).rstrip("/")
+    key = repository.key
+    # Such a key is a package in the repository itself.
     if key and key.startswith("pool/"):
         key = f"{url}/{key}"
     return {
-        **repository,
         "url": url if is_url(url) else f"file:/mnt/{url}",
+        "suite": repository.suite,
+        "components": repository.components,
+        "trusted": repository.trusted,
         "key": key,
         "remote_key": is_url(key or ""),
     }
 
 
-def _archive(archive: dict[str, str], sources: dict[str, str]) -> dict[str, object]:
-    folder = sources.get(archive["from"])
-    file = f"{folder.rstrip('/')}/{archive['file']}" if folder else archive["file"]
-    return {**archive, "file": file, "remote": is_url(file), "name": slug(PurePath(file).name), "tar": is_tar(file)}
+def _dnf_values(settings: Settings) -> dict[str, object]:
+    mirror = settings.dnf.mirror
+    numbered = enumerate(settings.dnf.repos, 1)
+    return {
+        "mirror_edit": dnf.mirror_edit(mirror) if mirror else None,
+        "own_archive": dnf.OWN_ARCHIVE,
+        "repositories": [_dnf_repository(number, repository, settings.sources) for number, repository in numbered],
+    }
+
+
+def _dnf_repository(number: int, repository: DnfRepository, sources: dict[str, str]) -> list[str]:
+    address = _url_in_build(sources.get(repository.name or "", repository.url))
+    key = _url_in_build(repository.key) if repository.key else None
+    return dnf.repo_section(number, address, key, trusted=repository.trusted)
+
+
+def _url_in_build(location: str) -> str:
+    """During the build, the matrix's folder is mounted at /mnt."""
+    if is_url(location):
+        return location
+    return f"file://{PurePosixPath('/mnt', location.lstrip('/'))}"
+
+
+def _archive(archive: Archive, sources: dict[str, str]) -> dict[str, object]:
+    folder = sources.get(archive.source or "")
+    file = f"{folder.rstrip('/')}/{archive.file}" if folder else archive.file
+    return {
+        "file": file,
+        "name": slug(PurePath(file).name),
+        "remote": is_url(file),
+        "sha256": archive.sha256,
+        "tar": is_tar(file),
+        "install": archive.install,
+    }

@@ -1,16 +1,19 @@
-"""An image's paths, without its files' contents: what writing a layer over it needs to know."""
+"""The paths of an image, without the contents of its files. That is enough to write a layer on top of the image."""
 
 import posixpath
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
+# Linux gives up after following this many links, which ends a loop of links.
 _MOST_LINKS = 40
 
 
 class Node(NamedTuple):
     kind: Literal["folder", "file", "link"]
     mode: int = 0o755
+    # The uid and the gid.
     owner: tuple[int, int] = (0, 0)
+    # Where a link points.
     target: str = ""
 
 
@@ -23,49 +26,64 @@ def link_to(target: str) -> Node:
 
 
 def parents(path: str) -> Iterator[str]:
-    """The nearest first, and without the root."""
-    while path := path.rpartition("/")[0]:
-        yield path
+    """For /a/b/c, yield /a/b and then /a."""
+    parent = path.rpartition("/")[0]
+    while parent:
+        yield parent
+        parent = parent.rpartition("/")[0]
 
 
 def is_inside(path: str, folder: str) -> bool:
+    """Tell whether the path is the folder itself, or is anywhere below it."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 class FileTree:
-    """Changes are kept beside the listing, which many cells share. Paths are real ones, unless a method says not."""
+    """A tree that starts from the listing of probes/contents.py, and that can be changed.
+
+    Many cells share the listing, so changes are kept apart from it.
+    Only `real` follows symbolic links. Give every other method a path with no link among its folders.
+    """
 
     def __init__(self, listing: Mapping[str, list[Any]]) -> None:
         self._listing = listing
+        # The folders that have been read from the listing so far, with their changes.
         self._entries: dict[str, dict[str, Node]] = {}
+        # The results of `real`. They are dropped whenever a link changes.
         self._real: dict[str, str] = {"/": "/"}
 
     def copy(self) -> "FileTree":
         tree = FileTree(self._listing)
+        # Another thread may be reading a new folder into `_entries`, so the loop goes over a copy.
         tree._entries = {folder: dict(entries) for folder, entries in self._entries.copy().items()}
         return tree
 
     def entries(self, folder: str) -> dict[str, Node]:
-        """By name; empty where there is no such folder."""
+        """Return what is in a folder, by name. The result is empty if there is no such folder."""
         if folder not in self._entries:
-            self._entries.setdefault(folder, self._listed(folder))
+            # If two threads get here together, both must go on with the same dict.
+            self._entries.setdefault(folder, self._read_folder(folder))
         return self._entries[folder]
 
-    def _listed(self, folder: str) -> dict[str, Node]:
+    def _read_folder(self, folder: str) -> dict[str, Node]:
         if folder not in self._listing:
             return {}
-        *_, folders, files, links = self._listing[folder]
-        entries = dict.fromkeys(filter(None, files.split("/")), FILE)
+        _mode, _uid, _gid, folders, files, links = self._listing[folder]
+        # The listing has no modes or owners of files.
+        entries = dict.fromkeys(_split_names(files), FILE)
         for name, target in links.items():
             entries[name] = link_to(target)
-        for name in filter(None, folders.split("/")):
+        for name in _split_names(folders):
             mode, uid, gid, *_ = self._listing[posixpath.join(folder, name)]
             entries[name] = Node("folder", mode, (uid, gid))
         return entries
 
     def get(self, path: str) -> Node | None:
         folder, _, name = path.rpartition("/")
-        return self.entries(folder or "/").get(name) if name else FOLDER
+        if not name:
+            # This is the root.
+            return FOLDER
+        return self.entries(folder or "/").get(name)
 
     def is_folder(self, path: str) -> bool:
         node = self.get(path)
@@ -75,20 +93,23 @@ class FileTree:
         node = self.get(path)
         return node is not None and node.kind != "folder"
 
-    def real(self, path: str, _followed: int = 0) -> str:
-        """Where any absolute path leads, whether or not something is there."""
+    def real(self, path: str) -> str:
+        """Follow the links in an absolute path, as `os.path.realpath` does. The path need not exist."""
+        return self._resolve(path, links_followed=0)
+
+    def _resolve(self, path: str, links_followed: int) -> str:
         if path not in self._real:
             folder, _, name = path.rpartition("/")
-            folder = self.real(folder or "/", _followed)
-            real = posixpath.normpath(posixpath.join(folder, name))
+            real_folder = self._resolve(folder or "/", links_followed)
+            real = posixpath.normpath(posixpath.join(real_folder, name))
             node = self.get(real)
-            if node and node.kind == "link" and _followed < _MOST_LINKS:
-                real = self.real(posixpath.join(folder, node.target), _followed + 1)
+            if node and node.kind == "link" and links_followed < _MOST_LINKS:
+                real = self._resolve(posixpath.join(real_folder, node.target), links_followed + 1)
             self._real[path] = real
         return self._real[path]
 
     def files_under(self, path: str) -> Iterator[str]:
-        """With links; or the path itself, if it is no folder."""
+        """Yield every file and link below a folder. For a file or a link, yield the path itself."""
         if self.is_folder(path):
             for name in self.entries(path):
                 yield from self.files_under(posixpath.join(path, name))
@@ -104,7 +125,7 @@ class FileTree:
             self._real = {"/": "/"}
 
     def put(self, path: str, node: Node) -> None:
-        """With the folders that it needs."""
+        """Add or replace a path, and create its missing parent folders."""
         folder, name = posixpath.split(path)
         if not self.get(folder):
             self.put(folder, FOLDER)
@@ -112,3 +133,8 @@ class FileTree:
         self.entries(folder)[name] = node
         if node.kind == "link" or (old and old.kind == "link"):
             self._real = {"/": "/"}
+
+
+def _split_names(names: str) -> list[str]:
+    """The listing joins the names in a folder with slashes, to stay small."""
+    return names.split("/") if names else []

@@ -1,4 +1,4 @@
-"""A draft's steps for the packages that pip cannot build with one line of a requirements file."""
+"""Writes a draft's steps for the packages that pip cannot build from one line of a requirements file."""
 
 import shlex
 from collections.abc import Iterator
@@ -12,14 +12,14 @@ from envbuild.model.fields import is_url
 from envbuild.model.packages import Package
 from envbuild.model.urls import Url
 
-PIP_INSTALL = ("pip", "install", "--no-cache-dir")
-# Each build adds its package's name, so that the last step can install what that package needs.
-BUILT = "/tmp/built.txt"
+_PIP_INSTALL = ("pip", "install", "--no-cache-dir")
+# Each build adds its package's name to this file, so that the last step can install what that package needs.
+BUILT_NAMES_FILE = "/tmp/built.txt"
 
-_SOURCE = "/tmp/source"
-_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+_SOURCE_FOLDER = "/tmp/source"
+_ARCHIVE_ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _PRINT_NAME = 'import json, sys; print(json.load(sys.stdin)["install"][0]["metadata"]["name"] + sys.argv[1])'
-# A base may have no curl.
+# Python does the download, because a base may have no curl.
 _DOWNLOAD = "import sys, urllib.request; urllib.request.urlretrieve(*sys.argv[1:])"
 _SUCCEED_UNLESS_MARKER = (
     "import sys; from pip._vendor.packaging.markers import Marker; sys.exit(Marker(sys.argv[1]).evaluate())"
@@ -28,8 +28,10 @@ _SUCCEED_UNLESS_MARKER = (
 
 @dataclass(frozen=True)
 class DraftBuild:
+    """The RUN step that builds and installs one package, without its dependencies."""
+
     package: Package
-    # pip's options for the package itself, and for its build tools.
+    # The options that tell pip where to find the package itself, and where to find its build tools.
     index: list[str]
     tools_index: list[str]
 
@@ -39,12 +41,13 @@ class DraftBuild:
         return package.require or package.name or package.git or package.url or package.path or ""
 
     @property
-    def lists_its_name(self) -> bool:
+    def records_its_name(self) -> bool:
+        """Without a requirement in the matrix, only the build can tell the last step what the package is called."""
         return self.package.deps and not self.package.require
 
     @property
     def skip_command(self) -> str | None:
-        """It succeeds where the entry does not apply. pip takes no marker on an editable install."""
+        """A command that succeeds if the package's marker is false. pip accepts no marker on an editable install."""
         if not self.package.marker:
             return None
         return shlex.join(["python", "-c", _SUCCEED_UNLESS_MARKER, self.package.marker])
@@ -52,29 +55,31 @@ class DraftBuild:
     def commands(self) -> Iterator[str]:
         package = self.package
         if package.build_requires:
-            yield shlex.join([*PIP_INSTALL, *self.tools_index, "setuptools", "wheel", *package.build_requires])
-        folder = package.editable or _SOURCE
-        copying = list(_put_source(package, folder))
-        yield from copying
+            yield shlex.join([*_PIP_INSTALL, *self.tools_index, "setuptools", "wheel", *package.build_requires])
+        folder = package.editable or _SOURCE_FOLDER
+        get_source = list(_commands_to_get_source(package, folder))
+        yield from get_source
         for name, value in in_order_of_use(package.build_env):
             yield f"export {name}={shell_value(value)}"
 
-        place = folder if copying else _location(package)
+        location = folder if get_source else _location(package)
         if package.subdirectory:
-            place = str(PurePosixPath(place, package.subdirectory))
-        yield shlex.join([*PIP_INSTALL, "--no-deps", *self.index, *self._options(), package.require or place])
-        if self.lists_its_name:
-            yield f"{shlex.join(['python', '-c', _PRINT_NAME, _extras(package)])} < /tmp/report.json >> {BUILT}"
-        yield f"rm -rf {_SOURCE} /tmp/archive /tmp/unpacked /tmp/report.json"
+            location = str(PurePosixPath(location, package.subdirectory))
+        yield shlex.join([*_PIP_INSTALL, "--no-deps", *self.index, *self._build_options(), package.require or location])
+        if self.records_its_name:
+            print_name = shlex.join(["python", "-c", _PRINT_NAME, _extras(package)])
+            yield f"{print_name} < /tmp/report.json >> {BUILT_NAMES_FILE}"
+        yield f"rm -rf {_SOURCE_FOLDER} /tmp/archive /tmp/unpacked /tmp/report.json"
 
-    def _options(self) -> Iterator[str]:
+    def _build_options(self) -> Iterator[str]:
         package = self.package
         if package.build_requires:
             yield "--no-build-isolation"
-        for key, value in package.config_settings.items():
-            for one in [value] if isinstance(value, str) else value:
-                yield f"--config-settings={key}={one}"
-        if self.lists_its_name:
+        for key, setting in package.config_settings.items():
+            values = [setting] if isinstance(setting, str) else setting
+            for value in values:
+                yield f"--config-settings={key}={value}"
+        if self.records_its_name:
             yield "--report=/tmp/report.json"
         if package.editable:
             yield "--editable"
@@ -89,13 +94,13 @@ def needs_own_step(package: Package) -> bool:
 
 
 def as_requirement(package: Package) -> str:
-    """For an entry that needs no step of its own."""
+    """Write an entry that needs no step of its own as a requirement for pip."""
     if package.require:
         return package.require
     if not package.url:
         text = _location(package) + _extras(package)
     elif package.name or package.extras:
-        # pip takes extras on a URL only after a name.
+        # pip accepts extras on a URL only in the form `NAME[EXTRAS] @ URL`.
         name = name_of(package) or _file_name(package).rpartition("-")[0]
         text = f"{name}{_extras(package)} @ {_location(package)}"
     else:
@@ -104,7 +109,9 @@ def as_requirement(package: Package) -> str:
 
 
 def _file_name(package: Package) -> str:
-    return PurePosixPath(Url.parse(package.url).address if package.url else package.path or "").name
+    if package.url:
+        return PurePosixPath(Url.parse(package.url).address).name
+    return PurePosixPath(package.path or "").name
 
 
 def _extras(package: Package) -> str:
@@ -114,15 +121,17 @@ def _extras(package: Package) -> str:
 def _location(package: Package) -> str:
     if not package.url:
         return in_context(package.path or "")
-    # A URL has room for one hash.
-    return f"{package.url}#sha256={package.hashes[0]}" if len(package.hashes) == 1 else package.url
+    # A URL can carry only one hash.
+    if len(package.hashes) == 1:
+        return f"{package.url}#sha256={package.hashes[0]}"
+    return package.url
 
 
-def _put_source(package: Package, folder: str) -> Iterator[str]:
-    """No command, if pip can build the package where it is."""
+def _commands_to_get_source(package: Package, folder: str) -> Iterator[str]:
+    """Yield the commands that put the source in `folder`. There are none if pip can build the package where it is."""
     if package.git:
         yield from _clone(package.git, package.ref, folder)
-    elif package.url or _file_name(package).endswith(_ARCHIVES):
+    elif package.url or _file_name(package).endswith(_ARCHIVE_ENDINGS):
         if package.editable or package.subdirectory:
             yield from _unpack(package, folder)
     elif package.editable:
@@ -131,12 +140,12 @@ def _put_source(package: Package, folder: str) -> Iterator[str]:
 
 
 def _clone(repository: str, ref: str | None, folder: str) -> Iterator[str]:
-    # As for git, host:path is an address for ssh.
+    # git reads host:path as an address for ssh.
     is_remote = is_url(repository) or ":" in repository.partition("/")[0]
     yield shlex.join(["git", "clone", repository if is_remote else in_context(repository), folder])
     git = shlex.join(["git", "-C", folder])
     if ref:
-        # A clone lacks a commit that only a pull request holds, and a fetch takes no shortened commit.
+        # Both ways are needed: a clone lacks the commits of pull requests, and `fetch` accepts no short commit id.
         ref = shlex.quote(ref)
         yield f"({git} checkout {ref} -- || ({git} fetch origin {ref} && {git} checkout FETCH_HEAD))"
     yield f"{git} submodule update --init --recursive"

@@ -1,4 +1,4 @@
-"""Where a draft's pip looks for each package, as pip's options."""
+"""Writes the options that tell a draft's pip where to look for each package."""
 
 import os
 from pathlib import PurePosixPath
@@ -14,16 +14,16 @@ from envbuild.model.urls import Url
 
 
 def in_context(location: str) -> str:
-    """The matrix's folder is mounted at /mnt."""
+    """Return the path that a local file has during the build, where the matrix's folder is mounted at /mnt."""
     return str(PurePosixPath("/mnt", location.lstrip("/")))
 
 
 def source_of(spec: Spec, package: Package) -> str:
-    """A source of the matrix, or a requirements file that has options of its own."""
+    """Return the name of the package's source: a source of the matrix, or a requirements file with its own options."""
     if package.require and package.source:
         return package.source
     name = name_of(package) or ""
-    # No file has a say in the stack's own packages.
+    # The options of a requirements file never apply to the stack's own packages, such as the vendor's torch.
     if name in map(package_name, spec.stack.packages):
         return spec.source_of(name) if package.require else "default"
     for file, options in spec.file_options.items():
@@ -53,7 +53,7 @@ def _file_options(spec: Spec, file: FileOptions) -> list[str]:
         folders.append(in_context(default))
 
     options = []
-    # Otherwise pip's own settings give the first index.
+    # If neither the matrix nor the file sets the main index, pip's own settings do.
     if default or file.replaces_default:
         options += ["--index-url", indexes.pop(0)] if indexes else ["--no-index"]
     for index in indexes:
@@ -62,11 +62,14 @@ def _file_options(spec: Spec, file: FileOptions) -> list[str]:
         options += ["--find-links", folder]
     for name, is_binary in file.binary.items():
         options += ["--only-binary" if is_binary else "--no-binary", name]
-    return [*options, "--pre"] if file.pre else options
+    if file.pre:
+        options.append("--pre")
+    return options
 
 
 def _address(spec: Spec, url: Url) -> str:
-    """Without its secrets."""
+    """Return the address without its login. A local folder gets its path in the build context."""
     if not url.address.startswith("file:"):
         return url.address
-    return in_context(os.path.relpath(unquote(urlsplit(url.address).path), spec.folder.resolve()))
+    path = unquote(urlsplit(url.address).path)
+    return in_context(os.path.relpath(path, spec.folder.resolve()))

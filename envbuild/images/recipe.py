@@ -7,7 +7,7 @@ from typing import Any
 
 from envbuild import files
 from envbuild.buildkit.context import Context
-from envbuild.foundation.foundations import code_that_looks
+from envbuild.foundation.foundations import probe_code_hashes
 from envbuild.home.store import Store
 from envbuild.model.cell import Spec
 from envbuild.model.document import digest_of
@@ -57,7 +57,7 @@ class RecipeInputs:
 def _code_identity() -> list[object]:
     """Identify the parts of envbuild itself that a recipe depends on."""
     templates = [files.sha256_of(path) for path in sorted((DATA / "templates").glob("*.j2"))]
-    return [__version__, LAYOUT_VERSION, code_that_looks(), *templates]
+    return [__version__, LAYOUT_VERSION, probe_code_hashes(), *templates]
 
 
 @dataclass(frozen=True)

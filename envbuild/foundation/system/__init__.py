@@ -1,1 +1,1 @@
-"""OS packages: one file for each package manager, and what they share."""
+"""Locks OS packages. Each package manager has a module and a shell script, and the other modules serve them all."""

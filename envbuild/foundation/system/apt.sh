@@ -32,7 +32,7 @@ done
 apt_get() {
   apt-get -q -o APT::Sandbox::User=root -o Acquire::Retries=2 -o Dir::Cache::archives=$work/packages "$@"
 }
-# A broken repository matters only if the packages cannot be had without it.
+# A broken repository matters only if a package is in no other repository.
 [ -n "$OFFLINE" ] || apt_get update
 action=$1
 shift

@@ -3,11 +3,11 @@
 import re
 from fnmatch import fnmatchcase
 
-from envbuild.foundation.system.manager import Files, Messages, Repositories
+from envbuild.foundation.system.manager import Files, Login, Messages, Repositories
 from envbuild.model.lock import LockedDeb
 from envbuild.runners.runner import WORK
 
-# Where each distribution's own archive begins. A mirror has the same paths below it.
+# These match the root of each distribution's own server. A mirror has the same paths below its root.
 _ROOTS = (
     r"repo\.openeuler\.org",
     r"update\.cs2c\.com\.cn(:[0-9]+)?",
@@ -21,14 +21,14 @@ OWN_ARCHIVE = f"https?://({'|'.join(_ROOTS)})"
 
 
 def mirror_edit(mirror: str) -> list[str]:
-    """Commands for `sed -E`, to be run on the .repo files that mention OWN_ARCHIVE."""
+    """Return commands for `sed -E` that point the .repo files which mention OWN_ARCHIVE at the mirror."""
     replacement = re.sub(r"[#&\\]", r"\\\g<0>", mirror.rstrip("/"))
     # dnf prefers a list of mirrors to `baseurl`, which some distributions ship as a comment.
     return ["/^(metalink|mirrorlist) *=/d", "s/^# *baseurl/baseurl/", f"s#{OWN_ARCHIVE}#{replacement}#"]
 
 
 def repo_section(number: int, address: str, key: str | None, *, trusted: bool) -> list[str]:
-    """The lines of a .repo file. With no key of its own, a repository needs one that the base trusts."""
+    """Return one section of a .repo file. Without a `key`, its packages need a signature that the base trusts."""
     lines = [f"[envbuild-{number}]", f"name=repository {number}", f"baseurl={address}", f"gpgcheck={int(not trusted)}"]
     if key and not trusted:
         lines.append(f"gpgkey={key}")
@@ -51,50 +51,67 @@ class Dnf:
     def exact_request(self, package: LockedDeb) -> str:
         return package.file.removesuffix(self.suffix)
 
-    def fits(self, version: str, wanted: str) -> bool:
-        """As for dnf, the release may be left out. An inventory has no epoch."""
-        wanted = wanted.rpartition(":")[2]
-        return fnmatchcase(version, wanted) or fnmatchcase(version, f"{wanted}-*")
+    def fits(self, version: str, pattern: str) -> bool:
+        """As in dnf, the pattern may leave out the release. Its epoch is ignored, because an inventory has none."""
+        pattern = pattern.rpartition(":")[2]
+        return fnmatchcase(version, pattern) or fnmatchcase(version, f"{pattern}-*")
 
     def python_package(self, version: str) -> str:
-        # Its package is python3, python39 or python3.11, by distribution; dnf finds it by the file.
+        # Distributions call the package python3, python39 or python3.11, so dnf is asked for the file instead.
         return f"/usr/bin/python{version}"
 
     def file_name(self, name: str, version: str, architecture: str) -> str:
         return f"{name}-{version}.{architecture}.rpm"
 
     def setup(self, repositories: Repositories, ca_file: str | None) -> Files:
-        settings, downloader = repositories.spec.settings.dnf, repositories.downloader
-        sent: Files = {}
-        if settings.mirror:
-            mirror = repositories.url(settings.mirror)
-            # sed's `r` adds a file's lines after each line that matches.
-            add_login = f"\\%^[# ]*baseurl *= *{OWN_ARCHIVE}%r {WORK}/mirror.login"
-            sent[f"{WORK}/mirror.sed"] = _text([add_login, *mirror_edit(mirror.address)])
-            sent[f"{WORK}/mirror.login"] = _text(_login(downloader.login("mirror", mirror)))
-            sent[f"{WORK}/own-archive"] = _text([OWN_ARCHIVE])
-
-        lines = []
-        for number, repository in enumerate(settings.repos, 1):
-            url, folder = repositories.url_of(repository), f"{WORK}/repositories/{number}"
-            login = downloader.login(repository.name or "dnf", url)
-            address, key = url.address, None
-            if local_files := repositories.local_files(url, f"{folder}/files"):
-                sent |= local_files
-                address = f"file://{folder}/files"
-            if repository.key and not repository.trusted:
-                sent[f"{folder}/key"] = repositories.key_file(repository.key)
-                key = f"file://{folder}/key"
-            lines += [*repo_section(number, address, key, trusted=repository.trusted), *_login(login)]
-        sent["/etc/yum.repos.d/envbuild.repo"] = _text(lines)
+        job_files = _mirror_files(repositories) | _repository_files(repositories)
         if ca_file:
-            sent[f"{WORK}/options"] = _text([f"--setopt=sslcacert={ca_file}"])
-        return sent
+            job_files[f"{WORK}/options"] = _file_of([f"--setopt=sslcacert={ca_file}"])
+        return job_files
 
 
-def _login(login: tuple[str, str] | None) -> list[str]:
-    return [f"username={login[0]}", f"password={login[1]}"] if login else []
+def _mirror_files(repositories: Repositories) -> Files:
+    location = repositories.spec.settings.dnf.mirror
+    if not location:
+        return {}
+    mirror = repositories.url(location)
+    # sed's `r` adds a file's lines after each line that matches.
+    add_login = f"\\%^[# ]*baseurl *= *{OWN_ARCHIVE}%r {WORK}/mirror.login"
+    return {
+        f"{WORK}/mirror.sed": _file_of([add_login, *mirror_edit(mirror.address)]),
+        f"{WORK}/mirror.login": _file_of(_login_lines(repositories.downloader.login("mirror", mirror))),
+        f"{WORK}/own-archive": _file_of([OWN_ARCHIVE]),
+    }
 
 
-def _text(lines: list[str]) -> bytes:
+def _repository_files(repositories: Repositories) -> Files:
+    """Return one .repo file for all repositories of the matrix, with the keys and local folders that it names."""
+    job_files: Files = {}
+    lines = []
+    for number, repository in enumerate(repositories.spec.settings.dnf.repos, 1):
+        folder = f"{WORK}/repositories/{number}"
+        url = repositories.url_of(repository)
+        login = repositories.downloader.login(repository.name or "dnf", url)
+        address = url.address
+        if local_files := repositories.local_files(url, f"{folder}/files"):
+            job_files |= local_files
+            address = f"file://{folder}/files"
+        key = None
+        if repository.key and not repository.trusted:
+            job_files[f"{folder}/key"] = repositories.key_file(repository.key)
+            key = f"file://{folder}/key"
+        lines += repo_section(number, address, key, trusted=repository.trusted)
+        lines += _login_lines(login)
+    job_files["/etc/yum.repos.d/envbuild.repo"] = _file_of(lines)
+    return job_files
+
+
+def _login_lines(login: Login | None) -> list[str]:
+    if not login:
+        return []
+    user, password = login
+    return [f"username={user}", f"password={password}"]
+
+
+def _file_of(lines: list[str]) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode()

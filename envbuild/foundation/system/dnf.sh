@@ -16,7 +16,7 @@ for rpm in $work/given/*.rpm; do
 done
 [ ! -f $work/options ] || set -- "$(cat $work/options)" "$@"
 [ -z "$OFFLINE" ] || set -- '--disablerepo=*' "$@"
-# A broken repository matters only if the packages cannot be had without it. A missing package always does.
+# A broken repository matters only if a package is in no other repository. A missing package always matters.
 set -- -y --setopt=cachedir=$work/cache --setopt=install_weak_deps=0 --setopt=localpkg_gpgcheck=0 \
   '--setopt=*.skip_if_unavailable=1' --setopt=strict=1 "$@"
 case $program in
