@@ -100,8 +100,7 @@ class Foundations:
         if not base_survey.manager:
             # Nothing can be installed, but the base may have every package already.
             if missing := not_installed(MANAGERS["apt"], spec.settings.system, base_survey.system):
-                message = f"{base.image} has no apt, dnf or yum to install {', '.join(missing)}."
-                raise Refused("no-apt", message, "Use a base that has them.")
+                raise _no_package_manager(base, missing)
             return []
 
         manager = MANAGERS[base_survey.manager]
@@ -328,6 +327,18 @@ class Foundations:
             return parse(answer)
 
         return self.session.once.do(key, recall_or_probe)
+
+
+def _no_package_manager(base: LockedBase, missing: Sequence[str]) -> Refused:
+    message = (
+        f"The base image {base.image} lacks these OS packages: {', '.join(missing)}. "
+        "envbuild cannot install them, because it found no package manager (apt, dnf or yum) in that image."
+    )
+    hint = (
+        "Set `base` to an image that has apt, dnf or yum, or to one that has these packages already. "
+        "If your own `system` lists them, you can also remove them there and install them in `pre_install`."
+    )
+    return Refused("no-apt", message, hint)
 
 
 def _python_to_install(spec: Spec, base_survey: Survey) -> str | None:

@@ -248,6 +248,18 @@ def test_a_base_with_only_yum_locks_and_a_draft_uses_a_signed_repository(project
     assert engine.run(project.cell()["image"], "toy") == "toy"
 
 
+def test_a_base_with_no_package_manager_must_have_the_packages_already(project, engine):
+    project.matrix(system=["dash", "no-such-tool", "bash=0.1"])
+    error = project("lock", code=1)["error"]
+    assert error["code"] == "no-apt"
+    assert "lacks these OS packages: no-such-tool, bash=0.1." in error["message"]
+    assert "Set `base`" in error["hint"] and "`system`" in error["hint"]
+
+    project.matrix(system=["dash"])
+    project("lock")
+    assert not project.lock()["foundation"].get("system")
+
+
 def test_dnf_finds_a_python_that_the_base_lacks_by_its_file(project, engine):
     older = '#!/bin/sh\nexec /usr/bin/python3 "$@"'
     rpms.rpm(project.folder / "repository", "python39", "3.9", {"/usr/bin/python3.9": older})
