@@ -1,9 +1,11 @@
+"""How wheels are grouped into layers."""
+
 import random
 
 import pytest
 
 from envbuild.errors import Refused
-from envbuild.images.layer_plan import plan_layers
+from envbuild.images.layer_plan import HEAVY_BYTES, install_groups, plan_layers
 from envbuild.model.lock import LockedWheel
 
 
@@ -37,6 +39,21 @@ def test_a_base_that_leaves_no_room_is_refused():
 def test_the_largest_wheel_is_lowest_then_what_it_needs_then_the_rest():
     wheels = [wheel("app", 1), wheel("helper", 1), wheel("numpy", 18 << 20), wheel("torch", 190 << 20, ["helper"])]
     assert names(plan_layers(wheels, 1)) == [("torch",), ("numpy",), ("helper",), ("app",)]
+
+
+def test_heavy_wheels_are_installed_with_all_that_they_need_and_before_the_rest():
+    wheels = [
+        wheel("torch", HEAVY_BYTES, ["sympy", "only-in-the-base"]),
+        wheel("app", HEAVY_BYTES - 1, ["torch"]),
+        wheel("sympy", 1, ["mpmath"]),
+        wheel("mpmath", 1, ["sympy"]),
+    ]
+    assert names(install_groups(wheels)) == [("mpmath", "sympy", "torch"), ("app",)]
+
+
+def test_the_order_of_the_lock_changes_no_layer():
+    wheels = many(150)
+    assert names(plan_layers(wheels[::-1], 1)) == names(plan_layers(wheels, 1))
 
 
 def test_a_small_wheel_that_goes_changes_one_layer_of_the_others_at_most():
