@@ -47,6 +47,7 @@ class DockerEngine(Engine):
         self._once = Once()
         self._progress = progress or Progress()
         self._resources = ExitStack()
+        self._tunnel: SshTunnel | None = None
 
         # An error message needs a name for the engine, even before its URL is known.
         self.endpoint = name or "the default Docker engine"
@@ -56,9 +57,9 @@ class DockerEngine(Engine):
         self._tls = endpoint.tls
         self._base_url = endpoint.url
         if endpoint.url.startswith("ssh://"):
-            tunnel = SshTunnel(endpoint.url)
-            self._resources.callback(tunnel.close)
-            self._base_url = tunnel.url
+            self._tunnel = SshTunnel(endpoint.url)
+            self._resources.callback(self._tunnel.close)
+            self._base_url = self._tunnel.url
 
     def close(self) -> None:
         self._resources.close()
@@ -111,8 +112,16 @@ class DockerEngine(Engine):
             raise refusal(self.endpoint, str(error.explanation or error)) from None
         except (docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
             stop_if_interrupted()
-            message = f"No answer from the engine at {self.endpoint}: {error}"
-            raise Unavailable("no-engine", message, _connection_hint(error)) from None
+            raise self._no_answer(error) from None
+
+    def _no_answer(self, error: Exception) -> Unavailable:
+        if self._tunnel and self._tunnel.last_error:
+            reason = self._tunnel.last_error
+            hint = "Check that ssh logs in to that host with no prompt, and that `docker info` works there."
+        else:
+            reason = str(error)
+            hint = _connection_hint(error)
+        return Unavailable("no-engine", f"No answer from the engine at {self.endpoint}: {reason}", hint)
 
     @cached_property
     def info(self) -> dict[str, Any]:

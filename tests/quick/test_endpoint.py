@@ -131,3 +131,14 @@ def test_closing_an_engine_removes_its_ssh_socket_and_thread(config, tmp_path, m
         thread.join(10)
         assert not os.listdir(folder)
         assert not thread.is_alive()
+
+
+def test_why_ssh_failed_is_in_the_error_and_is_not_printed(config, tmp_path, monkeypatch, capfd):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/docker").write_text("#!/bin/sh\necho 'Permission denied (publickey).' >&2; exit 1")
+    (tmp_path / "bin/docker").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    with pytest.raises(Unavailable, match=r"ssh://gpu1\.invalid: Permission denied \(publickey\)") as caught:
+        DockerEngine("ssh://gpu1.invalid").info  # noqa: B018
+    assert "ssh" in caught.value.hint
+    assert capfd.readouterr() == ("", "")
