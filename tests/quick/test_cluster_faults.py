@@ -2,10 +2,13 @@
 
 from types import SimpleNamespace
 
+import pytest
+
 from envbuild.checks.steps import Plan
 from envbuild.errors import Unavailable
 from envbuild.progress import Progress
 from envbuild.runners.kubernetes.batch import Batch
+from envbuild.runners.kubernetes.container import PodContainer
 from envbuild.runners.kubernetes.delays import WaitPolicy
 from envbuild.runners.runner import Access, Job, Outcome
 from tests.rig.homes import add_environment, session_in
@@ -39,6 +42,34 @@ def test_a_log_that_cannot_be_read_costs_only_that_nodes_result():
     silent, faulty = batch.outcomes()
     assert "its output cannot be read" in silent.hold_up.reason
     assert faulty == Outcome(1, "the product is wrong", node="faulty")
+
+
+class RunsForEver(OneSilentKubelet):
+    def create(self, path, job):
+        super().create(path, job)
+        self._pods[-1]["status"]["containerStatuses"][0]["state"] = {"running": {}}
+
+    def lines(self, path, **query):
+        yield b"2026-01-01T00:00:00Z begun\n"
+
+    def read(self, path, **query):
+        return b"begun\n"
+
+    def delete(self, path, **query):
+        self._pods.clear()
+
+
+def test_an_error_of_the_reader_of_output_stops_the_job_and_reaches_the_caller():
+    def on_output(container, output):
+        raise BrokenPipeError
+
+    connection = SimpleNamespace(api=RunsForEver(), namespace="checks")
+    batch = Batch(connection, Progress())
+    pod = {"metadata": {}, "spec": {"containers": [{}]}}
+    member = batch.add(Job("image", ["train"], 3, Access(), on_output=on_output), pod, WaitPolicy(None, lambda: True))
+    with pytest.raises(BrokenPipeError):
+        PodContainer(connection, batch, member).run()
+    assert connection.api.list("/pods") == []
 
 
 def test_a_node_that_starts_no_container_is_not_taken_for_a_broken_entrypoint(tmp_path, monkeypatch):

@@ -29,6 +29,8 @@ class PodContainer:
         self._connection = connection
         self._batch = batch
         self._member = member
+        # What `on_output` has raised, in the thread that follows the log.
+        self._output_error: BaseException | None = None
 
     def start(self) -> None:
         if failure := self._wait_for_start():
@@ -45,6 +47,8 @@ class PodContainer:
         # The log of a job that was given up does not end, because its container may still be running.
         if not self._member.is_given_up:
             follower.join(_LAST_LINES_SECONDS)
+        if self._output_error:
+            raise self._output_error
         return outcome
 
     def _wait_for_start(self) -> Outcome | None:
@@ -57,9 +61,15 @@ class PodContainer:
 
     def _forward_output(self) -> None:
         assert self._member.job.on_output
-        with suppress(Interrupted):
+        try:
             for line in self._log_lines():
                 self._member.job.on_output(self, line)
+        except Interrupted:
+            # The thread in `run` sees the same interrupt.
+            pass
+        except BaseException as error:
+            self._output_error = error
+            self.kill()
 
     def _log_lines(self) -> Iterator[bytes]:
         """Follow the log until the job has ended.
