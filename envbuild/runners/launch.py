@@ -12,11 +12,12 @@ from typing import Protocol
 
 from envbuild import tasks
 from envbuild.files import CHUNK, unique
+from envbuild.model.proxies import quote_proxy_variables
 
 OnOutput = Callable[[bytes], None]
 
-# How long a program has between SIGTERM and SIGKILL, to cancel its job and remove its files.
-_GRACE_SECONDS = 5
+# How long a program has after each signal, to end its job and remove its files.
+_GRACE_SECONDS = 3
 _REMOVAL_SECONDS = 120
 
 
@@ -65,7 +66,7 @@ class Launch(Protocol):
 
 @dataclass(frozen=True)
 class CommandLine:
-    """A program that stops its own container when it gets SIGTERM, as srun does."""
+    """A program that stops its own container on Ctrl-C, as srun does."""
 
     words: Sequence[str]
 
@@ -79,7 +80,7 @@ class CommandLine:
 
 @dataclass(frozen=True)
 class ScriptLaunch:
-    """A bash script that stops its own container when it gets SIGTERM."""
+    """A bash script that stops its own container on Ctrl-C."""
 
     text: str
 
@@ -128,7 +129,12 @@ class EngineLaunch:
 
 def _run_child(command: Sequence[str], on_output: OnOutput, remove_container: Callable[[], None] = lambda: None) -> int:
     with subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True
+        command,
+        env=quote_proxy_variables(os.environ),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
     ) as process:
         assert process.stdout
         stop = partial(_stop_child, process, remove_container)
@@ -147,11 +153,12 @@ def _run_child(command: Sequence[str], on_output: OnOutput, remove_container: Ca
 
 
 def _stop_child(process: "subprocess.Popen[bytes]", remove_container: Callable[[], None]) -> None:
-    process.terminate()
     remove_container()
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(_GRACE_SECONDS)
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
+    # SIGINT comes first, as on Ctrl-C. Given SIGTERM, srun kills its job at once, which leaves a scratch folder behind.
+    for signal_number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal_number)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_GRACE_SECONDS)
     # The program may have created the container after the first removal.
     remove_container()

@@ -4,6 +4,7 @@ import pytest
 
 from envbuild.model.proving import RunOptions
 from envbuild.progress import Progress
+from envbuild.runners.launch import RunRequest
 from envbuild.runners.options import DeviceRequest
 from envbuild.runners.runner import WORK, Access, Job, run_job
 from envbuild.session import Session
@@ -70,3 +71,21 @@ def test_a_job_gets_the_cards_or_is_told_why_not(runner, site):
     cards = runner.device_access(SMALL, options, DeviceRequest())
     assert run_job(runner, shell("echo $RIG_CARDS", access=cards.access)).output == "2\n"
     assert "no runtime 'absent'" in runner.device_access(SMALL, options, DeviceRequest("absent")).obstacle
+
+
+def test_a_launch_passes_on_its_output_and_an_interrupt_removes_its_container(runner):
+    def launch(script):
+        return runner.launch(SMALL, Access(), RunRequest(["/bin/sh", "-c", script], network="none"))
+
+    output = bytearray()
+    assert launch("cat; echo error >&2; exit 7").run(output.extend) == 7
+    assert output == b"error\n"
+
+    def interrupt(_output):
+        assert [container for container in runner.running() if container.name.startswith("envbuild-run-")]
+        raise KeyboardInterrupt
+
+    # As the first process of a container, sleep ignores SIGTERM.
+    with pytest.raises(KeyboardInterrupt):
+        launch("echo begun; exec sleep 600").run(interrupt)
+    assert runner.running() == []

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from envbuild.releases.copies import ensure_image
+from envbuild.runners.launch import RunRequest
 from envbuild.runners.runner import FIRST_NODE_ADDRESS, NODE_RANK, Access, Job
 from envbuild.workflows.reading import refs
 from tests.rig import homes
@@ -226,6 +227,20 @@ def test_nodes_that_run_together_know_their_rank_and_the_first(cluster, site):
     finally:
         site.nodes["n2"].call("umount", site.shared / "sif")
     assert [outcome.hold_up.reason.partition(" /")[0] for outcome in outcomes] == ["no SIF: n2 cannot read"] * 2
+
+
+def test_an_interrupted_launch_cancels_its_job(cluster, site):
+    runner, image = cluster
+
+    def interrupt_once_begun(output):
+        if b"begun" in output:
+            assert site.jobs("--states=running")
+            raise KeyboardInterrupt
+
+    launch = runner.launch(image, Access(), RunRequest(["sh", "-c", "echo begun; sleep 600"]))
+    with pytest.raises(KeyboardInterrupt):
+        launch.run(interrupt_once_begun)
+    wait_until(lambda: not site.leftovers(), "the job to go")
 
 
 def test_the_job_script_runs_under_sbatch(user, site, toy):

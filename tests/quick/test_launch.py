@@ -18,12 +18,19 @@ def test_output_goes_to_the_caller_and_the_command_has_no_input(capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_the_program_gets_the_proxy_with_its_login_quoted(monkeypatch):
+    monkeypatch.setenv("https_proxy", "http://user:a/b@127.0.0.1:3128")
+    output = bytearray()
+    CommandLine(["printenv", "https_proxy"]).run(output.extend)
+    assert output == b"http://user:a%2Fb@127.0.0.1:3128\n"
+
+
 def test_a_signal_gives_the_exit_code_that_a_shell_would():
     assert CommandLine(["sh", "-c", "kill -KILL $$"]).run(interrupt) == 137
 
 
 def test_an_interrupt_lets_the_program_clean_up(tmp_path):
-    script = f"trap 'echo $$ > {tmp_path}/stopped; exit' TERM; sleep 600 & echo begun; wait"
+    script = f"trap 'echo $$ > {tmp_path}/stopped; exit' INT TERM; sleep 600 & echo begun; wait"
     with pytest.raises(KeyboardInterrupt):
         ScriptLaunch(script).run(interrupt)
     with pytest.raises(ProcessLookupError):
