@@ -30,8 +30,8 @@ from envbuild.workflows.bisecting.questions import Observation, require_python
 from envbuild.workflows.bisecting.questions import Question as Question
 from envbuild.workflows.bisecting.result import bisect_result
 from envbuild.workflows.proving.check_runs import TestOptions, holding_cards, open_check_run
-from envbuild.workflows.push import open_repository
 from envbuild.workflows.reading.refs import resolve
+from envbuild.workflows.releasing.pushing import open_repository
 
 # No other step would fare better after one of these.
 _HOPELESS = ("disk-full", "no-engine", "registry-denied")

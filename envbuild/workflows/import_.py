@@ -17,9 +17,9 @@ from envbuild.workflows.importing.contents import read_contents
 from envbuild.workflows.importing.into_home import import_here
 from envbuild.workflows.importing.into_registry import channel_in, import_to
 from envbuild.workflows.importing.signed import signed_part
-from envbuild.workflows.push import Pushed, open_repository
 from envbuild.workflows.reading.records import describe
 from envbuild.workflows.reading.result import show_result
+from envbuild.workflows.releasing.pushing import Pushed, open_repository
 
 
 def import_(session: Session, path: Path, to: str | None, keys: Keys, *, with_history: bool) -> results.ImportResult:

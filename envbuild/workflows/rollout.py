@@ -15,10 +15,9 @@ from envbuild.runners.kubernetes.runner import KubernetesRunner
 from envbuild.runners.running import CHANNEL_KEY
 from envbuild.session import Session
 from envbuild.workflows import as_results
-from envbuild.workflows.reading.refs import no_history
+from envbuild.workflows.reading.histories import live_release, require_registry
 from envbuild.workflows.signing.keyed_guard import require_signed_image
 from envbuild.workflows.signing.signed_channel import SignedChannel
-from envbuild.workflows.status import require_registry
 
 
 def rollout(
@@ -30,9 +29,7 @@ def rollout(
         hint = f"Give --engine kubernetes://. Elsewhere, restart what `envbuild status {channel}` lists."
         raise BadInput("usage", f"{kind_of(engine).title} has no workloads to point at a release.", hint)
     require_registry(channel)
-    live = channel.history().live
-    if not live:
-        raise no_history(channel)
+    live = live_release(channel)
     manifest = channel.manifest(live.manifest)
     # By the release's own tag: the channel's may have been moved by hand.
     image = pinned_in(session.repository(channel.name), manifest)

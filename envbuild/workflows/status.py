@@ -12,7 +12,7 @@ from envbuild.results import Pod, StatusResult
 from envbuild.runners.kinds import kind_of
 from envbuild.runners.running import ListsContainers, RunningContainer, follows
 from envbuild.session import Session
-from envbuild.workflows.reading.refs import no_history
+from envbuild.workflows.reading.histories import live_release, require_registry
 
 
 def status(session: Session, channel_text: str, engine: str | None) -> StatusResult:
@@ -23,9 +23,7 @@ def status(session: Session, channel_text: str, engine: str | None) -> StatusRes
         raise BadInput("usage", f"{kind_of(engine).title} does not record which image a job runs.", hint)
     if kind_of(engine).pulls_images:
         require_registry(channel)
-    live = channel.history().live
-    if not live:
-        raise no_history(channel)
+    live = live_release(channel)
     releases = _Releases(session, channel)
 
     pods: dict[tuple[str | None, str], Pod] = {}
@@ -56,12 +54,6 @@ def _not_live_error(result: StatusResult, engine: str | None) -> Refused | None:
         hint = f"Run `{shlex.join(['envbuild', 'rollout', result.channel, '--engine', engine or ''])}`."
     live = f"release {result.release} ({result.manifest[:12]})"
     return Refused("not-live", f"{len(behind)} of {len(result.pods)} are not on {live}, the live one.", hint)
-
-
-def require_registry(channel: Channel) -> None:
-    if not channel.name.registry:
-        message = f"A cluster pulls its images from a registry, and {channel} is a channel on this engine."
-        raise BadInput("no-registry-host", message, f"Promote to a channel such as registry.example.com/{channel}.")
 
 
 def _described(container: RunningContainer, release: Release | None, live: Release) -> Pod:

@@ -19,8 +19,8 @@ from envbuild.session import Session
 from envbuild.workflows.importing import into_home as import_home
 from envbuild.workflows.importing.contents import Contents, without_incomplete
 from envbuild.workflows.importing.site_images import SiteImages
-from envbuild.workflows.push import Pushed
 from envbuild.workflows.releasing import hand_moves
+from envbuild.workflows.releasing.pushing import Pushed
 
 
 def channel_in(repository: Repository, history: ChannelHistory) -> ImageName:

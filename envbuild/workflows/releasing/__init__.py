@@ -1,1 +1,1 @@
-"""What `promote` and `rollback` share."""
+"""The steps that `push`, `promote` and `rollback` share with each other and with other commands."""

@@ -17,9 +17,9 @@ from envbuild.releases import channels, copies
 from envbuild.releases.channel import Channel
 from envbuild.session import Session
 from envbuild.tasks import in_parallel
-from envbuild.workflows.history import read_history
 from envbuild.workflows.reading import listing, records
 from envbuild.workflows.reading.difference import difference
+from envbuild.workflows.reading.histories import read_history
 from envbuild.workflows.reading.listing import Listing, LiveChannel
 from envbuild.workflows.reading.records import Record
 from envbuild.workflows.reporting.cells import ReportedCell, cells_of_matrix, cells_on_record
@@ -121,8 +121,9 @@ def _report(session: Session, title: str, cells: list[ReportedCell], found: List
 
 
 def _with_history(session: Session, state: LiveChannel) -> ReportedChannel:
-    history, damage = read_history(session, state.name)
-    return ReportedChannel(state, _pinned(state), _with_changes(session, history), damage)
+    found = read_history(state.channel)
+    history = [(release, found.manifests.get(release.manifest)) for release in found.releases]
+    return ReportedChannel(state, _pinned(state), _with_changes(session, history), found.damage)
 
 
 def _with_changes(session: Session, history: Sequence[tuple[Release, Manifest | None]]) -> list[ReportedRelease]:

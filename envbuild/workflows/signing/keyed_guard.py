@@ -15,8 +15,8 @@ from envbuild.releases import copies, exact_image
 from envbuild.releases.channel import Channel
 from envbuild.releases.signing.registry_signatures import at_named_origin
 from envbuild.releases.signing.verifier import Verifier, among
-from envbuild.workflows.push import push_manifest
 from envbuild.workflows.reading.refs import channel_of
+from envbuild.workflows.releasing.pushing import push_manifest
 from envbuild.workflows.signing.guard import Guard
 from envbuild.workflows.signing.signed_channel import SignedChannel, require_signed_ref
 from envbuild.workflows.signing.signer import Signer
