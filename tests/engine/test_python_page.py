@@ -28,4 +28,5 @@ def test_the_examples_print_what_the_page_shows(project, registry):
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=project.folder, env=project.env, capture_output=True, text=True
     )
-    assert (done.stderr, done.stdout) == ("", here("".join(blocks("text"))))
+    assert done.stderr == ""
+    assert done.stdout == here("".join(blocks("text")))
