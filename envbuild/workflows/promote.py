@@ -14,16 +14,9 @@ from envbuild.results import ReleaseResult
 from envbuild.session import Session
 from envbuild.workflows.reading.refs import resolve
 from envbuild.workflows.releasing import hand_moves
-from envbuild.workflows.releasing.gating import Gate
-from envbuild.workflows.releasing.moves import (
-    Moved,
-    expected_history,
-    gate_target,
-    gone_back_by_hand,
-    make_restorable,
-    move_tag,
-    repair_tag,
-)
+from envbuild.workflows.releasing.gating import is_exempt_from_gate
+from envbuild.workflows.releasing.hand_moves import tag_was_moved_by_hand
+from envbuild.workflows.releasing.moves import ChannelChange, Moved, expected_history, manifest_of
 from envbuild.workflows.releasing.moves import Request as Request
 from envbuild.workflows.releasing.past_rollbacks import warn_of_rollbacks
 from envbuild.workflows.releasing.result import release_result
@@ -31,93 +24,123 @@ from envbuild.workflows.signing.guard import Guard, guard_for
 
 
 def promote(session: Session, ref: str, channel_text: str, request: Request, *, force: bool) -> ReleaseResult:
-    return release_result(_promote(session, ref, channel_text, request, force=force), dry_run=request.dry_run)
-
-
-def _promote(session: Session, ref: str, channel_text: str, request: Request, *, force: bool) -> Moved:
     if force and not request.reason.strip():
         raise BadInput("no-reason", "--force needs a --reason, which the history will show.", 'Add --reason "...".')
     channel = open_channel(session, channel_text)
     with session.using_store(), channel.changing(dry_run=request.dry_run):
-        manifest = resolve(session, ref)
-        # Evidence from the machines with the cards arrives through the channel's registry.
-        channel.fetch_evidence(channel.manifest(manifest.id))
-        history = expected_history(channel, request)
-        live = history.live
-        if trouble := manifest.content.why_unloadable:
-            message = f"{manifest.label} may not be promoted, since it could never be restored: {trouble}."
-            raise Refused("too-many-layers", message, "Build it again on a base with fewer layers.")
-        guard = guard_for(channel, request.keys, dry_run=request.dry_run)
-        guard.admit(ref, manifest)
-        if live and live.manifest == manifest.id:
-            return _promote_again(channel, history, live, request, guard, force=force)
-
-        previous = channel.manifest(live.manifest) if live else None
-        warn_of_rollbacks(channel, manifest)
-        despite = _pass_gate(session, manifest, previous, request, guard, force=force)
-        guard.publish(manifest)
-        make_restorable(channel, manifest, request, keep=True)
-        tagged = channel.tagged_since(live)
-        if live and (earlier := gone_back_by_hand(channel, history, tagged)):
-            if earlier.manifest == manifest.id:
-                return _record_rollback(channel, live, earlier, request, guard)
-            # Whoever moved the tag made this choice, so it is not signed.
-            undone = _record_rollback(channel, live, earlier, request, Guard())
-            live, previous = undone.release, undone.manifest
-        elif foreign := _keep_foreign(channel, tagged, [previous, manifest], request, guard):
-            live, previous = hand_moves.adopt(channel, live, foreign), foreign
-        release = rules.after(live, "promote", manifest.id, session.user, request.reason, forced=force, despite=despite)
-        return move_tag(channel, manifest, previous, release, request, guard)
+        moved = _promote(channel, ref, request, force=force)
+    return release_result(moved, dry_run=request.dry_run)
 
 
-def _promote_again(
-    channel: Channel, history: History, live: Release, request: Request, guard: Guard, *, force: bool
-) -> Moved:
-    """Puts the tag back on the live release, and makes no new one."""
+def _promote(channel: Channel, ref: str, request: Request, *, force: bool) -> Moved:
+    manifest = resolve(channel.session, ref)
+    # Evidence from the machines with the cards arrives through the channel's registry.
+    channel.fetch_evidence(channel.manifest(manifest.id))
+    history = expected_history(channel, request)
+    _require_loadable(manifest)
+    guard = guard_for(channel, request.keys, dry_run=request.dry_run)
+    guard.check_promotion(ref, manifest)
+
+    change = ChannelChange(channel, request, guard)
+    if history.live and history.live.manifest == manifest.id:
+        return _promote_again(change, history, history.live, force=force)
+    return _promote_new(change, history, manifest, force=force)
+
+
+def _promote_new(change: ChannelChange, history: History, manifest: Manifest, *, force: bool) -> Moved:
+    """Makes a release of an environment that is not live."""
+    channel = change.channel
+    live = history.live
+    previous = manifest_of(channel, live)
+    warn_of_rollbacks(channel, manifest)
+    waived_hosts = _pass_gate(change, manifest, replaces=previous, despite=change.request.despite, force=force)
+    change.guard.publish(manifest)
+    change.ensure_restorable(manifest, keep=True)
+
+    # If someone has moved the tag by hand, the history records that move first.
+    tagged = channel.tagged_since(live)
+    put_back_on = hand_moves.find_rollback_by_hand(channel, history, tagged)
+    if live and put_back_on:
+        if put_back_on.manifest == manifest.id:
+            # The tag is already where the user wants it, so recording that move is the whole change.
+            return _record_rollback_by_hand(change, live, put_back_on)
+        # The user did not choose that rollback, so it is not signed.
+        recorded = _record_rollback_by_hand(replace(change, guard=Guard()), live, put_back_on)
+        live = recorded.release
+        previous = recorded.manifest
+    elif tag_was_moved_by_hand(tagged, [previous, manifest]):
+        foreign = _keep_foreign_image(change)
+        if foreign:
+            live = hand_moves.adopt(channel, live, foreign)
+            previous = foreign
+
+    user = channel.session.user
+    release = rules.after(live, "promote", manifest.id, user, change.request.reason, forced=force, despite=waived_hosts)
+    return change.move_tag(manifest, release, previous=previous)
+
+
+def _promote_again(change: ChannelChange, history: History, live: Release, *, force: bool) -> Moved:
+    """Puts the tag back on the live release. This makes no new release."""
+    channel = change.channel
+    guard = change.guard
     manifest = channel.manifest(live.manifest)
-    guard.admit_again(live)
-    if hand_moves.is_foreign(channel.tagged_since(live), [manifest]) or guard.is_to_be_signed(live):
-        # The tag may have been moved because of a failure. What the release was let off then, it is let off now.
-        parent = history.parent_of(live)
-        replaced = channel.manifest(parent.manifest) if parent else None
-        as_then = replace(request, despite=[*request.despite, *live.despite])
-        is_exempt = live.forced or live.action != "promote"
-        _pass_gate(channel.session, manifest, replaced, as_then, guard, force=force or is_exempt)
+    guard.check_repeated_promotion(live)
+    # Someone may have moved the tag away because of a new failure. A new signature needs the gate too.
+    if tag_was_moved_by_hand(channel.tagged_since(live), [manifest]) or guard.will_sign(live):
+        # What was waived or forced when the release was made still is.
+        _pass_gate(
+            change,
+            manifest,
+            replaces=manifest_of(channel, history.parent_of(live)),
+            despite=[*change.request.despite, *live.despite],
+            force=force or is_exempt_from_gate(live),
+        )
     guard.publish(manifest)
-    make_restorable(channel, manifest, request, keep=True)
-    foreign = _keep_foreign(channel, channel.tagged_since(live), [manifest], request, guard)
-    guard.sign_again(live)
-    return repair_tag(channel, manifest, foreign or manifest, request)
+    change.ensure_restorable(manifest, keep=True)
+
+    # The tag is read again, because the steps above can take a long time.
+    previous = manifest
+    if tag_was_moved_by_hand(channel.tagged_since(live), [manifest]):
+        previous = _keep_foreign_image(change) or manifest
+    guard.sign_live_release(live)
+    return change.repair_tag(manifest, previous=previous)
 
 
-def _keep_foreign(
-    channel: Channel, tagged: str | None, known: Sequence[Manifest | None], request: Request, guard: Guard
-) -> Manifest | None:
-    if hand_moves.is_foreign(tagged, known) and guard.may_adopt():
-        return hand_moves.keep(channel, dry_run=request.dry_run)
-    return None
-
-
-def _record_rollback(channel: Channel, live: Release, earlier: Release, request: Request, guard: Guard) -> Moved:
-    manifest = channel.manifest(earlier.manifest)
-    make_restorable(channel, manifest, request, keep=False)
-    release = rules.back_to(live, earlier, channel.session.user, hand_moves.REASON)
-    # The approver was asked about another change than this.
-    return move_tag(channel, manifest, channel.manifest(live.manifest), release, replace(request, approver=""), guard)
+def _require_loadable(manifest: Manifest) -> None:
+    if problem := manifest.content.why_unloadable:
+        message = f"{manifest.label} may not be promoted, since it could never be restored: {problem}."
+        raise Refused("too-many-layers", message, "Build it again on a base with fewer layers.")
 
 
 def _pass_gate(
-    session: Session, manifest: Manifest, live: Manifest | None, request: Request, guard: Guard, *, force: bool
+    change: ChannelChange, manifest: Manifest, *, replaces: Manifest | None, despite: Sequence[str], force: bool
 ) -> list[str]:
-    """Returns the hosts whose failures --despite has waived."""
-    target = replace(
-        gate_target(session, [manifest], request), despite=request.despite, replaces=live.id if live else None
-    )
-    check = Gate(manifest, session.ledger.evidence(manifest.id), target, guard.signed_evidence(manifest))
-    for warning in check.warnings():
-        session.progress.warn(warning)
-    if check.failures() and not force:
-        raise check.refusal()
-    for failure in check.failures():
-        session.progress.warn(f"Forced, although {failure}.")
-    return check.waived_hosts
+    """Raises if the evidence is not enough. Returns the hosts whose failures --despite has waived."""
+    target = replace(change.gate_target([manifest]), despite=despite, replaces=replaces.id if replaces else None)
+    gate = change.gate_for(manifest, target)
+    progress = change.channel.session.progress
+    for warning in gate.warnings():
+        progress.warn(warning)
+    failures = gate.failures()
+    if failures and not force:
+        raise gate.refusal()
+    for failure in failures:
+        progress.warn(f"Forced, although {failure}.")
+    return gate.waived_hosts
+
+
+def _keep_foreign_image(change: ChannelChange) -> Manifest | None:
+    """Keeps the image that someone put under the tag. Returns None in a dry run, and with --key."""
+    if not change.guard.may_adopt():
+        return None
+    return hand_moves.keep_foreign_image(change.channel, dry_run=change.request.dry_run)
+
+
+def _record_rollback_by_hand(change: ChannelChange, live: Release, put_back_on: Release) -> Moved:
+    channel = change.channel
+    manifest = channel.manifest(put_back_on.manifest)
+    change.ensure_restorable(manifest, keep=False)
+    release = rules.back_to(live, put_back_on, channel.session.user, hand_moves.REASON)
+    # --approver names who approved the promotion. Nobody approved this rollback.
+    unapproved = replace(change, request=replace(change.request, approver=""))
+    return unapproved.move_tag(manifest, release, previous=channel.manifest(live.manifest))

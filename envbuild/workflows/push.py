@@ -5,7 +5,7 @@ from envbuild.results import PushResult
 from envbuild.session import Session
 from envbuild.workflows.reading.refs import resolve
 from envbuild.workflows.releasing.pushing import open_repository, push_manifest
-from envbuild.workflows.signing.signed_channel import require_signed_ref
+from envbuild.workflows.signing.requirements import require_signed_ref
 from envbuild.workflows.signing.signer import Signer
 
 

@@ -1,6 +1,6 @@
 """rollback: puts a channel back to the stored image of an earlier release."""
 
-import re
+from dataclasses import dataclass
 
 from envbuild.errors import BadInput, Refused, Unavailable
 from envbuild.model import release as rules
@@ -11,88 +11,107 @@ from envbuild.releases.channel import Channel
 from envbuild.releases.channels import open_channel
 from envbuild.results import ReleaseResult
 from envbuild.session import Session
-from envbuild.workflows.reading.refs import look_up, no_history
+from envbuild.workflows.reading.refs import is_id_prefix, last_release_of, look_up, no_history
 from envbuild.workflows.releasing import hand_moves
-from envbuild.workflows.releasing.gating import Gate
-from envbuild.workflows.releasing.moves import (
-    Moved,
-    expected_history,
-    gate_target,
-    gone_back_by_hand,
-    make_restorable,
-    move_tag,
-    repair_tag,
-)
+from envbuild.workflows.releasing.hand_moves import tag_was_moved_by_hand
+from envbuild.workflows.releasing.moves import ChannelChange, Moved, expected_history, manifest_of
 from envbuild.workflows.releasing.moves import Request as Request
 from envbuild.workflows.releasing.result import release_result
-from envbuild.workflows.signing.guard import Guard, guard_for
+from envbuild.workflows.signing.guard import guard_for
 
 _NOT_RESTORED = "Not restored: the host's driver, volumes, and containers that are running."
 
 
+@dataclass(frozen=True)
+class RollbackTarget:
+    release: Release
+    # True if the tag names an image that envbuild did not put there. The rollback keeps that image if it can.
+    replaces_foreign_image: bool = False
+
+
 def rollback(session: Session, channel_text: str, to: str | None, request: Request) -> ReleaseResult:
-    return release_result(_roll_back(session, channel_text, to, request), _NOT_RESTORED, dry_run=request.dry_run)
-
-
-def _roll_back(session: Session, channel_text: str, to: str | None, request: Request) -> Moved:
     channel = open_channel(session, channel_text)
     with session.using_store(), channel.changing(dry_run=request.dry_run):
-        history = expected_history(channel, request)
-        live = history.live
-        if not live:
-            message = f"{channel} has no releases, so none to go back to."
-            raise Refused("no-rollback-target", message, no_history(channel).hint)
-        previous = channel.manifest(live.manifest)
-        target = _chosen(channel, history, to) if to else history.parent_of(live)
-
-        tagged = channel.tagged_since(live)
-        if not to:
-            target = gone_back_by_hand(channel, history, tagged) or target
-        is_foreign = hand_moves.is_foreign(tagged, [previous, channel.manifest(target.manifest) if target else None])
-        if is_foreign and not to:
-            # What runs now is someone's own image, and the way back from it is the last release.
-            target = live
-        if not target:
-            message = f"Release {live.number} of {channel} has no parent, so there is nothing to go back to."
-            raise Refused("no-rollback-target", message, f"`envbuild history {channel}` shows what --to can name.")
-
-        manifest = channel.manifest(target.manifest)
-        guard = guard_for(channel, request.keys, dry_run=request.dry_run)
-        guard.admit_target(target)
-        guard.publish_target(manifest)
-        make_restorable(channel, manifest, request, keep=False)
-        _warn_of_evidence(channel, manifest, previous, request, guard)
-        adopts = is_foreign and guard.may_adopt()
-        if foreign := adopts and hand_moves.keep_if_possible(channel, dry_run=request.dry_run):
-            live, previous = hand_moves.adopt(channel, live, foreign), foreign
-        if live.manifest == manifest.id and not guard.is_to_be_signed(live):
-            return repair_tag(channel, manifest, previous, request)
-        release = rules.back_to(live, target, session.user, request.reason)
-        return move_tag(channel, manifest, previous, release, request, guard)
+        moved = _roll_back(channel, to, request)
+    return release_result(moved, _NOT_RESTORED, dry_run=request.dry_run)
 
 
-def _warn_of_evidence(channel: Channel, manifest: Manifest, live: Manifest, request: Request, guard: Guard) -> None:
-    """Nothing in the evidence stops a rollback."""
-    session = channel.session
+def _roll_back(channel: Channel, to: str | None, request: Request) -> Moved:
+    history = expected_history(channel, request)
+    live = history.live
+    if not live:
+        message = f"{channel} has no releases, so there is nothing to go back to."
+        raise Refused("no-rollback-target", message, no_history(channel).hint)
+    previous = channel.manifest(live.manifest)
+    target = _named_target(channel, history, previous, to) if to else rollback_target(channel, history, live, previous)
+    manifest = channel.manifest(target.release.manifest)
+
+    guard = guard_for(channel, request.keys, dry_run=request.dry_run)
+    guard.check_rollback(target.release)
+    guard.publish_for_rollback(manifest)
+    change = ChannelChange(channel, request, guard)
+    change.ensure_restorable(manifest, keep=False)
+    _warn_of_evidence(change, manifest, previous)
+
+    if target.replaces_foreign_image and guard.may_adopt():
+        foreign = hand_moves.try_to_keep_foreign_image(channel, dry_run=request.dry_run)
+        if foreign:
+            live = hand_moves.adopt(channel, live, foreign)
+            previous = foreign
+
+    # If the target is live already, a new release is needed only to carry a signature.
+    if live.manifest == manifest.id and not guard.will_sign(live):
+        return change.repair_tag(manifest, previous=previous)
+    release = rules.back_to(live, target.release, channel.session.user, request.reason)
+    return change.move_tag(manifest, release, previous=previous)
+
+
+def rollback_target(channel: Channel, history: History, live: Release, live_manifest: Manifest) -> RollbackTarget:
+    """Where a rollback with no --to goes: to the live release's parent, unless someone has moved the tag by hand."""
+    release = history.parent_of(live)
+    tagged = channel.tagged_since(live)
+
+    if put_back_on := hand_moves.find_rollback_by_hand(channel, history, tagged):
+        # Someone has rolled back already. This command records that, and goes no further back.
+        release = put_back_on
+    if tag_was_moved_by_hand(tagged, [live_manifest, manifest_of(channel, release)]):
+        # Production runs someone's own image. One step back from that image is the live release.
+        return RollbackTarget(live, replaces_foreign_image=True)
+    if not release:
+        message = f"Release {live.number} of {channel} has no rollback target, so there is nothing to go back to."
+        raise Refused("no-rollback-target", message, f"`envbuild history {channel}` shows what --to can name.")
+    return RollbackTarget(release)
+
+
+def _named_target(channel: Channel, history: History, live_manifest: Manifest, to: str) -> RollbackTarget:
+    """Where a rollback with --to goes. A tag that was moved by hand does not change that."""
+    release = _release_named(channel, history, to)
+    tagged = channel.tagged_since(history.live)
+    is_foreign = tag_was_moved_by_hand(tagged, [live_manifest, channel.manifest(release.manifest)])
+    return RollbackTarget(release, replaces_foreign_image=is_foreign)
+
+
+def _release_named(channel: Channel, history: History, ref: str) -> Release:
+    """The newest release of the environment that the REF names."""
+    if is_id_prefix(ref) and not channel.session.ledger.manifests(ref):
+        # The user may have taken the id from `history`, on a machine that has not fetched that manifest yet.
+        matching_ids = {release.manifest for release in history.newest_first() if release.manifest.startswith(ref)}
+        channel.known_manifests(matching_ids)
+    manifest = look_up(channel.session, ref)
+    release = last_release_of(manifest, history)
+    if not release:
+        message = f"{manifest.label} was never a release of {channel}, so a rollback cannot go to it."
+        raise Refused("no-rollback-target", message, f"Use `envbuild promote {manifest.id[:12]} {channel}`.")
+    return release
+
+
+def _warn_of_evidence(change: ChannelChange, manifest: Manifest, live_manifest: Manifest) -> None:
+    """Says what the gate would object to. Evidence never stops a rollback, even if it cannot be read."""
     try:
-        channel.fetch_evidence(manifest)
-        target = gate_target(session, [manifest, live], request)
-        failures = Gate(
-            manifest, session.ledger.evidence(manifest.id), target, guard.signed_evidence(manifest)
-        ).failures()
+        change.channel.fetch_evidence(manifest)
+        gate_target = change.gate_target([manifest, live_manifest])
+        failures = change.gate_for(manifest, gate_target).failures()
     except (BadInput, Refused, Unavailable) as error:
         failures = [f"its evidence is not known: {error.message.rstrip('.')}"]
     for failure in failures:
-        session.progress.warn(f"Rolling back to {manifest.label}, although {failure}.")
-
-
-def _chosen(channel: Channel, history: History, ref: str) -> Release:
-    # An id from `history` names a manifest that a fresh machine has yet to fetch.
-    if re.fullmatch("[0-9a-f]+", ref) and not channel.session.ledger.manifests(ref):
-        channel.known_manifests({one.manifest for one in history.newest_first() if one.manifest.startswith(ref)})
-    manifest = look_up(channel.session, ref)
-    release = next((one for one in history.newest_first() if one.manifest == manifest.id), None)
-    if not release:
-        message = f"{manifest.label} was never a release of {channel}, so this would not be going back."
-        raise Refused("no-rollback-target", message, f"Use `envbuild promote {manifest.id[:12]} {channel}`.")
-    return release
+        change.channel.session.progress.warn(f"Rolling back to {manifest.label}, although {failure}.")

@@ -16,7 +16,7 @@ from envbuild.runners.running import CHANNEL_KEY
 from envbuild.session import Session
 from envbuild.workflows import as_results
 from envbuild.workflows.reading.histories import live_release, require_registry
-from envbuild.workflows.signing.keyed_guard import require_signed_image
+from envbuild.workflows.signing.requirements import require_signed_image
 from envbuild.workflows.signing.signed_channel import SignedChannel
 
 

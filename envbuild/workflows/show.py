@@ -14,7 +14,7 @@ from envbuild.runners.options import DeviceRequest, Site
 from envbuild.session import Session
 from envbuild.workflows import formats
 from envbuild.workflows.reading.records import Record, asked_briefly, describe
-from envbuild.workflows.reading.refs import channel_of, in_registry, with_evidence
+from envbuild.workflows.reading.refs import channel_of, in_registry, look_up_with_evidence
 from envbuild.workflows.reading.result import show_result
 
 _FORMATS = ("cyclonedx", "requirements", "kubernetes", "sbatch")
@@ -54,7 +54,7 @@ def _as_requirements(manifest: Manifest) -> str:
 
 
 def _record_with_releases(session: Session, ref: str) -> Record:
-    manifest = with_evidence(session, ref)
+    manifest = look_up_with_evidence(session, ref)
     remote = _remote_channels(session, ref, manifest)
     (record,) = describe(session, [manifest], remote)
     return replace(record, releases=dict(_last_releases(manifest, [*channels.on_engines(session), *remote])))

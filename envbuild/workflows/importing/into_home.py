@@ -105,7 +105,7 @@ def _merge(channel: EngineChannel, releases: Sequence[Release]) -> Refused | Non
         if new := releases[shared:]:
             channel.session.ledger.note_received(release.id for release in new)
             if tagged not in (None, manifest.content.id, live and channel.manifest(live.manifest).content.id):
-                hand_moves.keep(channel)
+                hand_moves.keep_foreign_image(channel)
             channel.ensure_restorable(manifest, keep=False)
             channel.move_through(manifest, new)
         elif live == releases[-1] and not tagged:

@@ -60,7 +60,9 @@ def _require_no_conflict(channel: RegistryChannel, releases: Sequence[Release], 
     shared = min(history.live.number, len(releases)) if history.live else 0
     if shared and history.release(shared) != releases[shared - 1]:
         raise _conflict(channel, releases, f"has another history here: its release {shared} is not the export's")
-    is_foreign = not state.is_tagged and hand_moves.is_foreign(state.tagged, [contents.manifest(releases[-1].manifest)])
+    is_foreign = not state.is_tagged and hand_moves.tag_was_moved_by_hand(
+        state.tagged, [contents.manifest(releases[-1].manifest)]
+    )
     if is_foreign and shared < len(releases):
         raise _conflict(channel, releases, "names an image that no release has put there")
 

@@ -1,4 +1,13 @@
-"""Reads a REF by its shape."""
+"""Finds the manifest that a REF names. The REF's form decides where to look.
+
+| Form | Example |
+|---|---|
+| Manifest file | `out/sdk5.2/manifest.json` |
+| Channel, or a rollback target of it | `train:prod`, `train:prod~1` |
+| Pushed tag or digest | `registry.example.com/train:sdk5.2-3f2a9c41d07e`, `registry.example.com/train@sha256:...` |
+| Cell | `sdk5.2`, `train@sdk5.2` |
+| Manifest id, or its first digits | `3f2a9c`, `sha256:3f2a9c` |
+"""
 
 import itertools
 import re
@@ -7,8 +16,10 @@ from pathlib import Path
 
 from envbuild.documents.text import read_text
 from envbuild.errors import BadInput, Refused, Unavailable
+from envbuild.model.history import History
 from envbuild.model.manifest import Manifest, parse_manifest
 from envbuild.model.names import ImageName, id_in_tag
+from envbuild.model.release import Release
 from envbuild.model.typos import closest_name
 from envbuild.releases.channel import Channel
 from envbuild.releases.channels import in_repository, open_channel
@@ -16,24 +27,30 @@ from envbuild.releases.copies import fetch_evidence, fetch_manifest
 from envbuild.releases.digests import manifest_at
 from envbuild.session import Session
 
-_MOST_BYTES = 16 << 20
-_MOST_CHANNELS_NAMED = 10
+_MOST_MANIFEST_BYTES = 16 << 20
+_MOST_CHANNELS_LISTED = 10
+_MOST_MANIFESTS_LISTED = 20
 
 
 def resolve(session: Session, ref: str) -> Manifest:
-    """A manifest file is put on record, since evidence and releases will name it."""
-    manifest = with_evidence(session, ref)
-    return session.ledger.add_manifest(manifest) if ref.endswith(".json") else manifest
+    """Like `look_up_with_evidence`, but a manifest file is also recorded in the home.
+
+    This is for commands that go on to write evidence or releases, which name the manifest.
+    """
+    manifest = look_up_with_evidence(session, ref)
+    if _is_file(ref):
+        return session.ledger.add_manifest(manifest)
+    return manifest
 
 
-def with_evidence(session: Session, ref: str) -> Manifest:
-    """If the REF is in a registry, the evidence there is brought into this home."""
+def look_up_with_evidence(session: Session, ref: str) -> Manifest:
+    """Like `look_up`, but if the REF is in a registry, the evidence there is copied into this home."""
     manifest = look_up(session, ref)
     if name := in_registry(ref, manifest):
         session.named_origins[manifest.id] = name.repository
         fetch_evidence(session, session.repository(name), manifest)
     elif ref == manifest.image and manifest.name in session.ledger.origins(manifest.id):
-        # The image's own name is also its pushed tag. On this engine it has to work with the registry down.
+        # The image's name on this engine is also its pushed tag. That name must work while the registry is down.
         try:
             fetch_evidence(session, session.repository(ImageName.parse(ref)), manifest)
         except Unavailable as error:
@@ -41,99 +58,148 @@ def with_evidence(session: Session, ref: str) -> Manifest:
     return manifest
 
 
+def look_up(session: Session, ref: str) -> Manifest:
+    if _is_file(ref):
+        manifest = parse_manifest(read_text(Path(ref), _MOST_MANIFEST_BYTES), ref)
+        return session.ledger.manifest(manifest.id) or manifest
+    if channel := channel_of(session, ref):
+        return channel.manifest(release_at(channel, ref).manifest)
+    if _is_image_name(ref):
+        return _by_image_name(session, ref)
+    return _only_match(ref, _by_cell(session, ref) or _by_id(session, ref))
+
+
+def _by_image_name(session: Session, ref: str) -> Manifest:
+    name = ImageName.parse(ref)
+    if name.digest:
+        return manifest_at(session, name)
+    manifest_id = id_in_tag(name.tag or "")
+    matches = session.ledger.manifests(manifest_id) if manifest_id else []
+    is_name_on_engine = any(manifest.image == ref for manifest in matches)
+    if manifest_id and name.registry and not is_name_on_engine:
+        return fetch_manifest(session, session.repository(name), manifest_id)
+    return _only_match(ref, matches)
+
+
+def _by_cell(session: Session, ref: str) -> list[Manifest]:
+    """The latest manifest of `NAME@CELL`. For a bare `CELL`, the latest from each matrix that has such a cell."""
+    matrix_name, _, cell = ref.rpartition("@")
+    manifests = []
+    for manifest_id in session.ledger.latest(matrix_name or None, cell):
+        if manifest := session.ledger.manifest(manifest_id):
+            manifests.append(manifest)
+    return manifests
+
+
+def _by_id(session: Session, ref: str) -> list[Manifest]:
+    prefix = ref.removeprefix("sha256:").lower()
+    return session.ledger.manifests(prefix) if is_id_prefix(prefix) else []
+
+
+def _only_match(ref: str, manifests: list[Manifest]) -> Manifest:
+    if len(manifests) > 1:
+        listed = "\n".join(f"  {manifest.label}" for manifest in manifests[:_MOST_MANIFESTS_LISTED])
+        raise BadInput("ambiguous-ref", f"'{ref}' matches several manifests:\n{listed}", "Use NAME@CELL, or an id.")
+    if not manifests:
+        forms = "an id, a cell, NAME@CELL, a channel, a pushed tag or digest, or a manifest.json"
+        raise BadInput("unknown-ref", f"'{ref}' names no manifest.", f"Give {forms}. See `envbuild list`.")
+    return manifests[0]
+
+
+def _is_file(ref: str) -> bool:
+    return ref.endswith(".json")
+
+
+def _is_image_name(ref: str) -> bool:
+    """Whether the REF is a channel, a pushed tag or a digest."""
+    return ":" in ref and not _is_file(ref) and not ref.startswith("sha256:")
+
+
+def is_id_prefix(ref: str) -> bool:
+    return re.fullmatch("[0-9a-f]+", ref) is not None
+
+
+def counts_back(ref: str) -> bool:
+    """Whether the REF has the form `CHANNEL~N`."""
+    return "~" in ref
+
+
 def in_registry(ref: str, manifest: Manifest) -> ImageName | None:
-    if ":" not in ref or ref.endswith(".json") or ref.startswith("sha256:") or ref == manifest.image:
+    """The REF as a name in a registry. None if it is no such name, or is the image's own name on this engine."""
+    if not _is_image_name(ref) or ref == manifest.image:
         return None
-    name = ImageName.parse(ref.partition("~")[0])
+    without_count, _, _ = ref.partition("~")
+    name = ImageName.parse(without_count)
     return name if name.registry else None
 
 
-def look_up(session: Session, ref: str) -> Manifest:
-    ledger = session.ledger
-    if ref.endswith(".json"):
-        manifest = parse_manifest(read_text(Path(ref), _MOST_BYTES), ref)
-        return ledger.manifest(manifest.id) or manifest
-    if channel := channel_of(session, ref):
-        return _released(channel, ref)
-    if ":" in ref and not ref.startswith("sha256:"):
-        name = ImageName.parse(ref)
-        if name.digest:
-            return manifest_at(session, name)
-        manifest_id = id_in_tag(name.tag or "")
-        if name.registry and manifest_id and not any(one.image == ref for one in ledger.manifests(manifest_id)):
-            return fetch_manifest(session, session.repository(name), manifest_id)
-        return _only(ref, ledger.manifests(manifest_id) if manifest_id else [])
-    repository, _, cell = ref.rpartition("@")
-    rendered = [one for found in ledger.latest(repository or None, cell) if (one := ledger.manifest(found))]
-    prefix = ref.removeprefix("sha256:").lower()
-    return _only(ref, rendered or (ledger.manifests(prefix) if re.fullmatch("[0-9a-f]+", prefix) else []))
-
-
 def channel_of(session: Session, ref: str) -> Channel | None:
-    """The channel, if the REF is one or counts back from one."""
-    text = re.sub(r"~\d{1,9}$", "", ref)
-    if ":" not in text or ref.endswith(".json") or ref.startswith("sha256:"):
+    """The channel, if the REF has the form `CHANNEL` or `CHANNEL~N`."""
+    if not _is_image_name(ref):
         return None
-    name = ImageName.parse(text)
-    return open_channel(session, text) if name.tag and not name.digest and not id_in_tag(name.tag) else None
+    without_count = re.sub(r"~\d{1,9}$", "", ref)
+    name = ImageName.parse(without_count)
+    if not name.tag or name.digest or id_in_tag(name.tag):
+        return None
+    return open_channel(session, without_count)
 
 
-def _released(channel: Channel, ref: str) -> Manifest:
-    back = int(ref.partition("~")[2] or 0)
+def release_at(channel: Channel, ref: str) -> Release:
+    """The live release for `CHANNEL`. For `CHANNEL~N`, the release that N rollbacks would restore."""
+    _, _, count = ref.partition("~")
+    steps_back = int(count or 0)
     history = channel.history()
     if not history.live:
         raise no_history(channel)
-    release = next(itertools.islice(history.lineage(), back, None), None)
-    if not release:
-        raise Refused(
-            "no-rollback-target", f"{channel} does not go back to {ref}.", f"See `envbuild history {channel}`."
-        )
-    return channel.manifest(release.manifest)
+    lineage = list(itertools.islice(history.lineage(), steps_back + 1))
+    if len(lineage) <= steps_back:
+        message = f"{channel} does not go back to {ref}."
+        raise Refused("no-rollback-target", message, f"See `envbuild history {channel}`.")
+    return lineage[steps_back]
+
+
+def last_release_of(manifest: Manifest, history: History) -> Release | None:
+    """The newest release that made the environment live."""
+    for release in history.newest_first():
+        if release.manifest == manifest.id:
+            return release
+    return None
 
 
 def no_history(channel: Channel) -> BadInput:
+    """The error for a channel with no releases. Its name is probably mistyped."""
     return BadInput("unknown-ref", f"{channel} has no releases.", _no_history_hint(channel))
 
 
 def _no_history_hint(channel: Channel) -> str:
-    known = _channels_near(channel)
-    if closest := _closest_channel(channel, known):
+    others = _other_channels(channel)
+    if closest := _closest_channel(channel.name, others):
         return f"Did you mean {closest}?"
     first_release = f"`envbuild promote REF {channel}` makes its first release."
-    if not known:
+    if not others:
         return first_release
-    return f"These channels exist: {', '.join(known[:_MOST_CHANNELS_NAMED])}. {first_release}"
+    return f"These channels exist: {', '.join(others[:_MOST_CHANNELS_LISTED])}. {first_release}"
 
 
-def _channels_near(channel: Channel) -> list[str]:
+def _other_channels(channel: Channel) -> list[str]:
     """The channels that this home has used, and for a channel in a registry, the others in its repository."""
     session = channel.session
     names = set(session.ledger.channels())
     if channel.name.registry:
         with suppress(BadInput, Refused, Unavailable):
-            names.update(map(str, in_repository(session, session.repository(channel.name))))
+            siblings = in_repository(session, session.repository(channel.name))
+            names.update(str(sibling) for sibling in siblings)
     return sorted(names - {str(channel)})
 
 
-def _closest_channel(channel: Channel, known: list[str]) -> str | None:
-    """Tag and repository are compared apart. In a long name, `dev` and `prod` would otherwise look alike."""
-    names = list(map(ImageName.parse, known))
-    typed = channel.name
-    repository = closest_name(typed.repository, {name.repository for name in names})
-    if any(name.repository == typed.repository for name in names):
-        repository = typed.repository
+def _closest_channel(typed: ImageName, channels: list[str]) -> str | None:
+    """The repository and the tag are compared separately. In a long name, `dev` and `prod` would look alike."""
+    names = [ImageName.parse(channel) for channel in channels]
+    repository = _same_or_closest(typed.repository, {name.repository for name in names})
     tags = {name.tag for name in names if name.tag and name.repository == repository}
-    tag = typed.tag if typed.tag in tags else closest_name(typed.tag or "", tags)
+    tag = _same_or_closest(typed.tag or "", tags)
     return f"{repository}:{tag}" if tag else None
 
 
-def _only(ref: str, manifests: list[Manifest]) -> Manifest:
-    if len(manifests) > 1:
-        listed = "\n".join(f"  {manifest.label}" for manifest in manifests[:20])
-        raise BadInput("ambiguous-ref", f"'{ref}' matches several manifests:\n{listed}", "Use NAME@CELL, or an id.")
-    if not manifests:
-        hint = (
-            "Give an id, a cell, NAME@CELL, a channel, a pushed tag or digest, or a manifest.json. See `envbuild list`."
-        )
-        raise BadInput("unknown-ref", f"'{ref}' names no manifest.", hint)
-    return manifests[0]
+def _same_or_closest(typed: str, known: set[str]) -> str | None:
+    return typed if typed in known else closest_name(typed, known)

@@ -1,4 +1,8 @@
-"""What to make of a channel's tag that someone has moved without envbuild."""
+"""Finds and records a move of a channel's tag that someone made without envbuild, such as with `docker tag`.
+
+The tag may have been put back on an earlier release, which counts as a rollback. Any other image under the tag is
+called foreign here.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -12,54 +16,80 @@ from envbuild.model.manifest import Manifest
 from envbuild.model.release import Release
 from envbuild.releases.channel import Channel
 
+# The reason in every release that records a move by hand. Histories store it, and signing compares it.
 REASON = "found under the tag"
-# In a registry, each release that is looked at costs requests.
-_FURTHEST_BACK = 20
+# The search is limited because, in a registry, each release costs requests.
+_MOST_RELEASES_SEARCHED = 20
 
 
-def gone_back_to(channel: Channel, history: History, tagged: str | None) -> Release | None:
-    """The earlier release that the tag was put back on. That was a rollback, and must not be undone by the next."""
+def tag_was_moved_by_hand(tagged: str | None, expected: Sequence[Manifest | None]) -> bool:
+    """Whether `tagged`, the id of the image under the tag, belongs to none of the expected environments."""
+    if tagged is None:
+        # The tag does not exist, so it has no image that a move could lose.
+        return False
+    expected_images = [manifest.content.id for manifest in expected if manifest]
+    return tagged not in expected_images
+
+
+def find_rollback_by_hand(channel: Channel, history: History, tagged: str | None) -> Release | None:
+    """The earlier release that someone has put the tag back on, if there is one. The user is warned of it.
+
+    Such a move must not be taken for a foreign image, because the next rollback would then undo it.
+    """
     if tagged is None:
         return None
-    # What cannot be read is taken for someone's own image.
+    release = _release_with_image(channel, history, tagged)
+    if not release or release == history.live:
+        return None
+    message = f"{channel} was put back on release {release.number} by hand. That counts as a rollback."
+    channel.session.progress.warn(message)
+    return release
+
+
+def _release_with_image(channel: Channel, history: History, image_id: str) -> Release | None:
+    """Searches the live release, and then the releases that one rollback after another would restore."""
+    # If a release cannot be read, the search ends and the image counts as foreign.
     with suppress(BadInput, Refused):
-        for release in itertools.islice(history.lineage(), _FURTHEST_BACK):
-            if channel.manifest(release.manifest).content.id == tagged:
-                return None if release == history.live else release
+        for release in itertools.islice(history.lineage(), _MOST_RELEASES_SEARCHED):
+            if channel.manifest(release.manifest).content.id == image_id:
+                return release
     return None
 
 
-def is_foreign(tagged: str | None, known: Sequence[Manifest | None]) -> bool:
-    return tagged is not None and tagged not in [manifest.content.id for manifest in known if manifest]
-
-
-def keep(channel: Channel, *, dry_run: bool = False) -> Manifest | None:
-    """Captures the image under the tag and keeps it, as a way back."""
+def keep_foreign_image(channel: Channel, *, dry_run: bool = False) -> Manifest | None:
+    """Records the image under the tag and makes a backup, so that it can be restored. A dry run only warns."""
     session = channel.session
     if dry_run:
         session.progress.warn(f"{channel} names an image that envbuild did not put there. It would be kept.")
         return None
-    tagged = channel.tagged()
-    manifest = next((one for one in reversed(session.ledger.manifests()) if one.content.id == tagged), None)
-    if not manifest:
-        manifest = workflows.capture.record_image(session, channel.tagged_reference())
+    manifest = _manifest_of_tagged_image(channel)
     session.ledger.hold(manifest.id)
     channel.ensure_restorable(manifest, keep=True)
     session.progress.warn(f"{channel} named an image that envbuild did not put there. It is kept as {manifest.label}.")
     return manifest
 
 
-def keep_if_possible(channel: Channel, *, dry_run: bool) -> Manifest | None:
+def _manifest_of_tagged_image(channel: Channel) -> Manifest:
+    """The newest manifest in this home that has the image. If there is none, the image is captured."""
+    tagged = channel.tagged()
+    for manifest in reversed(channel.session.ledger.manifests()):
+        if manifest.content.id == tagged:
+            return manifest
+    return workflows.capture.record_image(channel.session, channel.tagged_reference())
+
+
+def try_to_keep_foreign_image(channel: Channel, *, dry_run: bool) -> Manifest | None:
+    """A failure is only a warning: restoring production matters more than keeping the image that broke it."""
     try:
-        return keep(channel, dry_run=dry_run)
+        return keep_foreign_image(channel, dry_run=dry_run)
     except (BadInput, Refused, Unavailable) as error:
-        # Getting production back matters more than a way back to what broke it.
-        message = f"Someone put {channel.tagged_reference()} there, and it was not kept. {error.message}"
-        channel.session.progress.warn(message)
+        message = f"Someone put {channel.tagged_reference()} under the tag by hand, and it was not kept."
+        channel.session.progress.warn(f"{message} {error.message}")
         return None
 
 
 def adopt(channel: Channel, live: Release | None, foreign: Manifest) -> Release:
+    """Adds a release for the foreign image, so that the history shows it and a rollback can restore it."""
     release = rules.after(live, "adopt", foreign.id, channel.session.user, REASON)
     channel.move(foreign, release)
     return release

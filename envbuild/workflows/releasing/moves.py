@@ -13,16 +13,17 @@ from envbuild.model.trust import NO_KEYS, Keys
 from envbuild.releases import copies
 from envbuild.releases.channel import Channel
 from envbuild.runners.options import DeviceRequest
-from envbuild.session import Session
 from envbuild.workflows import proving
 from envbuild.workflows.reading.difference import difference, tested_drivers
 from envbuild.workflows.reading.refs import look_up
-from envbuild.workflows.releasing import hand_moves
+from envbuild.workflows.releasing.gating import Gate
 from envbuild.workflows.signing.guard import Guard
 
 
 @dataclass(frozen=True)
 class Request:
+    """The flags of `promote` and `rollback`."""
+
     reason: str = ""
     expect: str | None = None
     driver: str | None = None
@@ -36,66 +37,88 @@ class Request:
 
 @dataclass(frozen=True)
 class Moved:
+    """What a command did to a channel's tag, or what a dry run would do."""
+
     channel: str
     manifest: Manifest
+    # The environment that the tag named before.
     previous: Manifest | None
-    # None when only the tag was repaired.
+    # None if the tag was only put back on the live release.
     release: Release | None
     changes: list[Change] = field(default_factory=list)
 
 
-def gone_back_by_hand(channel: Channel, history: History, tagged: str | None) -> Release | None:
-    earlier = hand_moves.gone_back_to(channel, history, tagged)
-    if earlier:
-        message = f"{channel} was put back on release {earlier.number} by hand. That counts as a rollback."
-        channel.session.progress.warn(message)
-    return earlier
-
-
-def make_restorable(channel: Channel, manifest: Manifest, request: Request, *, keep: bool) -> None:
-    if not request.dry_run:
-        channel.ensure_restorable(manifest, keep=keep)
-    elif not _is_published(channel, manifest) and not copies.can_restore(channel.session, manifest):
-        raise Refused("missing-image", f"The image of {manifest.label} cannot be restored.", "Import an export of it.")
-
-
-def _is_published(channel: Channel, manifest: Manifest) -> bool:
-    if not channel.name.registry:
-        return False
-    return copies.published(channel.session.repository(channel.name), manifest)[0] is not None
-
-
 def expected_history(channel: Channel, request: Request) -> History:
-    expected = look_up(channel.session, request.expect).id if request.expect else None
+    """Reads the channel's history. With --expect, it raises unless that environment is live."""
+    if not request.expect:
+        return channel.history()
+    expected = look_up(channel.session, request.expect)
     history = channel.history()
     live = history.live
-    if expected and expected != (live and live.manifest):
-        found = f"release {live.number}, {live.manifest[:12]}" if live else "nothing"
-        message = f"{channel} was expected to be {expected[:12]}, and is {found}. Nothing was changed."
-        raise Refused("unexpected-release", message, f"Someone else has changed it: see `envbuild history {channel}`.")
-    return history
+    if live and live.manifest == expected.id:
+        return history
+    found = f"release {live.number}, {live.manifest[:12]}" if live else "nothing"
+    message = f"{channel} was expected to be {expected.id[:12]}, and is {found}. Nothing was changed."
+    raise Refused("unexpected-release", message, f"Someone else has changed it: see `envbuild history {channel}`.")
 
 
-def gate_target(session: Session, manifests: list[Manifest], request: Request) -> gate.Target:
-    """Any of the manifests' images will do for asking the host."""
-    if request.driver or not manifests[0].run.reader:
-        return gate.Target(request.driver, is_series=True)
-    device_request = DeviceRequest(request.runtime, request.devices)
-    return gate.Target(proving.driver.current_driver(session, manifests, device_request))
+def manifest_of(channel: Channel, release: Release | None) -> Manifest | None:
+    return channel.manifest(release.manifest) if release else None
 
 
-def repair_tag(channel: Channel, manifest: Manifest, previous: Manifest | None, request: Request) -> Moved:
-    if not request.dry_run:
-        channel.repair(manifest)
-    return Moved(str(channel), manifest, previous, None)
+@dataclass(frozen=True)
+class ChannelChange:
+    """One command's change to a channel. In a dry run, its steps only check and write nothing to the channel."""
 
+    channel: Channel
+    request: Request
+    guard: Guard
 
-def move_tag(
-    channel: Channel, manifest: Manifest, previous: Manifest | None, release: Release, request: Request, guard: Guard
-) -> Moved:
-    release = release.approved(request.approver.strip(), tested_drivers(channel.session, manifest, guard).passed)
-    changes = difference(channel.session, previous, manifest) if previous else []
-    with guard.releasing(release):
-        if not request.dry_run:
-            channel.move(manifest, release)
-    return Moved(str(channel), manifest, previous, release, changes)
+    def gate_target(self, manifests: list[Manifest]) -> gate.Target:
+        """The driver that the first manifest must have passed on: that of --driver, or else the host's.
+
+        The host's driver is read in a container, which may use the image of any of the manifests.
+        """
+        request = self.request
+        can_read_driver = bool(manifests[0].run.reader)
+        if request.driver or not can_read_driver:
+            return gate.Target(request.driver, is_series=True)
+        device_request = DeviceRequest(request.runtime, request.devices)
+        return gate.Target(proving.driver.current_driver(self.channel.session, manifests, device_request))
+
+    def gate_for(self, manifest: Manifest, target: gate.Target) -> Gate:
+        evidence = self.channel.session.ledger.evidence(manifest.id)
+        return Gate(manifest, evidence, target, signed=self.guard.signed_evidence(manifest))
+
+    def ensure_restorable(self, manifest: Manifest, *, keep: bool) -> None:
+        """Makes sure that the tag can be put on the image. With `keep`, it also makes a backup of the image."""
+        if not self.request.dry_run:
+            self.channel.ensure_restorable(manifest, keep=keep)
+        elif not self._could_restore(manifest):
+            message = f"The image of {manifest.label} cannot be restored."
+            raise Refused("missing-image", message, "Import an export of it.")
+
+    def _could_restore(self, manifest: Manifest) -> bool:
+        session = self.channel.session
+        if self.channel.name.registry:
+            repository = session.repository(self.channel.name)
+            if copies.published(repository, manifest).image:
+                return True
+        return copies.can_restore(session, manifest)
+
+    def repair_tag(self, manifest: Manifest, *, previous: Manifest | None) -> Moved:
+        """Puts the tag back on the live release. The history does not change."""
+        if not self.request.dry_run:
+            self.channel.repair(manifest)
+        return Moved(str(self.channel), manifest, previous, release=None)
+
+    def move_tag(self, manifest: Manifest, release: Release, *, previous: Manifest | None) -> Moved:
+        """Puts the tag on the manifest's image, and adds the release to the history."""
+        session = self.channel.session
+        drivers = tested_drivers(session, manifest, self.guard)
+        release = release.approved(self.request.approver.strip(), drivers.passed)
+        changes = difference(session, previous, manifest) if previous else []
+        with self.guard.signing(release):
+            if not self.request.dry_run:
+                self.channel.move(manifest, release)
+        return Moved(str(self.channel), manifest, previous, release, changes)

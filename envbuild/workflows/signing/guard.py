@@ -1,4 +1,4 @@
-"""The points at which signatures bear on promote and rollback."""
+"""The points in `promote` and `rollback` at which signatures are checked or made."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,40 +11,41 @@ from envbuild.workflows import signing
 
 
 class Guard:
-    """With no key: everything counts, and nothing is signed."""
+    """The guard of a command with no key: it allows everything and signs nothing. `KeyedGuard` is the one with keys."""
 
     def may_adopt(self) -> bool:
-        """Whether someone's own image under the tag may be run, to record it, and become a release."""
+        """Whether an image that someone put under the tag may become a release. Recording that image runs it."""
         return True
 
-    def admit(self, ref: str, manifest: Manifest) -> None:
-        """Raises unless it may be promoted, as far as signatures go."""
+    def check_promotion(self, ref: str, manifest: Manifest) -> None:
+        """Raises if the signatures do not allow this environment to be promoted."""
 
-    def admit_target(self, target: Release) -> None:
-        """Raises unless a rollback may go there."""
+    def check_rollback(self, target: Release) -> None:
+        """Raises if the signatures do not allow a rollback to this release."""
 
-    def admit_again(self, live: Release) -> None:
-        """Raises unless the live release may be promoted again."""
+    def check_repeated_promotion(self, live: Release) -> None:
+        """Raises if the signatures do not allow the live release to be promoted again."""
 
     def signed_evidence(self, manifest: Manifest) -> set[str] | None:
-        """The ids of the records that count in full. None: all do."""
+        """The ids of the evidence records whose passes count. None means all of them."""
         return None
 
-    def is_to_be_signed(self, release: Release) -> bool:
+    def will_sign(self, release: Release) -> bool:
+        """Whether the release is unsigned and this command has a signing key."""
         return False
 
     def publish(self, manifest: Manifest) -> None:
-        """Signs the environment, and puts its signatures beside the channel."""
+        """Signs the environment, and stores its signatures where the channel is."""
 
-    def publish_target(self, manifest: Manifest) -> None:
-        """The same for a rollback, which does no more than it must."""
+    def publish_for_rollback(self, manifest: Manifest) -> None:
+        """Like `publish`, but does nothing if the registry already has the image with a valid signature."""
 
-    def sign_again(self, live: Release) -> None:
-        """After the live release was promoted again."""
+    def sign_live_release(self, live: Release) -> None:
+        """Signs the live release if it is unsigned. This is the last step of promoting it again."""
 
     @contextmanager
-    def releasing(self, release: Release) -> Iterator[None]:
-        """Around the move of the tag."""
+    def signing(self, release: Release) -> Iterator[None]:
+        """Signs a new release. The caller moves the tag inside this block."""
         yield
 
 
