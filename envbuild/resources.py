@@ -1,4 +1,4 @@
-"""Finds the files that ship with envbuild, the user's envbuild home, and the trusted certificate authorities."""
+"""Finds the files that ship with envbuild, and the trusted certificate authorities."""
 
 import os
 from pathlib import Path
@@ -12,14 +12,6 @@ DATA = PACKAGE / "data" if (PACKAGE / "data").is_dir() else PACKAGE.parent
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "CURL_CA_BUNDLE")
 # The paths on Debian and on Red Hat.
 _SYSTEM_CA_FILES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
-
-
-def home() -> Path:
-    if chosen := os.environ.get("ENVBUILD_HOME"):
-        return Path(chosen).expanduser().absolute()
-    import platformdirs
-
-    return platformdirs.user_data_path("envbuild")
 
 
 def ca_bundle() -> str | None:

@@ -6,7 +6,9 @@ from contextlib import AbstractContextManager, ExitStack, closing
 from functools import cached_property
 from pathlib import Path
 
-from envbuild import files, locks, resources
+import platformdirs
+
+from envbuild import files, locks
 from envbuild.buildkit.build import Builder
 from envbuild.engine.client import Engine
 from envbuild.engine.default import has_docker
@@ -25,11 +27,17 @@ from envbuild.runners.runner import EngineRunner, Runner
 from envbuild.tasks import Locks, Once
 
 
+def _default_home() -> Path:
+    if chosen := os.environ.get("ENVBUILD_HOME"):
+        return Path(chosen).expanduser().absolute()
+    return platformdirs.user_data_path("envbuild")
+
+
 class Session:
     def __init__(self, progress: Progress, home: Path | None = None, engine: str | None = None) -> None:
         """`home` and `engine` take the place of ENVBUILD_HOME and ENVBUILD_ENGINE."""
         self.progress = progress
-        self.home = home or resources.home()
+        self.home = home or _default_home()
         self._chosen_engine = engine
         self._opened_things = ExitStack()
         self.store = Store(self.home / "store")

@@ -12,7 +12,7 @@ from envbuild.errors import BadInput, newer_format
 Item = TypeVar("Item")
 Stored = TypeVar("Stored", bound="Document")
 
-_RESTORE = "Restore it from version control, an export or a backup."
+_RESTORE = "Restore it from version control, an export or a saved copy."
 
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 # The YAML reader gives every value as text.

@@ -15,7 +15,8 @@ Load = Callable[[int, str], Release | None]
 
 def damaged_history(channel: str, problem: str) -> Refused:
     hint = (
-        "Import an export of the channel, or restore its records from a backup. Until then, promote to a new channel."
+        "Import an export of the channel, or put back a saved copy of its records. "
+        "Until then, promote to a new channel."
     )
     return Refused("damaged-history", f"The history of {channel} is damaged: {problem}.", hint)
 

@@ -33,6 +33,7 @@ from envbuild.cli.text import (
     bisect_text,
     test_text,
 )
+from envbuild.model.proxies import quote_proxy_variables
 
 
 @app.command(
@@ -283,7 +284,7 @@ def run(
     console.close()
     if prepared.argv:
         # The container's client takes this process's place, with its terminal, its signals and its exit code.
-        os.execvp(prepared.argv[0], prepared.argv)
+        os.execvpe(prepared.argv[0], prepared.argv, quote_proxy_variables(os.environ))
     try:
         run_it(on_output=_write_to_stdout)
     except EnvbuildError as error:
