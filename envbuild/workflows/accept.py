@@ -24,7 +24,7 @@ from envbuild.runners.options import DeviceRequest, Site
 from envbuild.runners.runner import Cluster, Runner
 from envbuild.session import Session
 from envbuild.stacks.readers import diagnose
-from envbuild.workflows.proving.acceptance_sheet import Sheet, write_sheet
+from envbuild.workflows.accepting.sheet import Sheet, write_sheet
 from envbuild.workflows.proving.check_runs import TestOptions, holding_cards, keep_evidence, open_check_run
 from envbuild.workflows.reading.difference import difference
 from envbuild.workflows.reading.records import held_by_releases

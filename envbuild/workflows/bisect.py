@@ -25,10 +25,10 @@ from envbuild.runners.runner import Access, Cluster, DeviceAccess, Runner
 from envbuild.session import Session
 from envbuild.workflows import accept
 from envbuild.workflows.bisecting import questions as questions
-from envbuild.workflows.bisecting.images import TrialImages, open_ends
 from envbuild.workflows.bisecting.questions import Observation, require_python
 from envbuild.workflows.bisecting.questions import Question as Question
 from envbuild.workflows.bisecting.result import bisect_result
+from envbuild.workflows.bisecting.trials import TrialImages, open_ends
 from envbuild.workflows.proving.check_runs import TestOptions, holding_cards, open_check_run
 from envbuild.workflows.reading.refs import resolve
 from envbuild.workflows.releasing.pushing import open_repository

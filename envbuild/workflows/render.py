@@ -27,8 +27,8 @@ from envbuild.workflows.proving import hosts as testing
 from envbuild.workflows.proving.check_errors import checks_error
 from envbuild.workflows.proving.check_runs import TestOptions as TestOptions
 from envbuild.workflows.releasing.pushing import open_repository, push_manifest
+from envbuild.workflows.rendering.building import RenderImages
 from envbuild.workflows.rendering.folder import RenderFolder
-from envbuild.workflows.rendering.images import RenderImages
 from envbuild.workflows.rendering.locker import Locker, LockOptions
 from envbuild.workflows.rendering.outcome import CellOutcome, outcomes_for
 from envbuild.workflows.rendering.result import render_result
