@@ -25,7 +25,7 @@ from envbuild.runners.runner import Cluster, Runner
 from envbuild.session import Session
 from envbuild.stacks.readers import diagnose
 from envbuild.workflows.accepting.sheet import Sheet, write_sheet
-from envbuild.workflows.proving.check_runs import TestOptions, holding_cards, keep_evidence, open_check_run
+from envbuild.workflows.proving.check_runs import TestOptions, lock_cards, open_check_run, record_evidence
 from envbuild.workflows.reading.difference import difference
 from envbuild.workflows.reading.records import held_by_releases
 from envbuild.workflows.reading.refs import resolve
@@ -64,7 +64,7 @@ def accept(session: Session, old_ref: str, new_ref: str, options: AcceptOptions)
     with session.using_store():
         runner = session.runner_named(options.engine, options.site)
         check_runs = [_check_run(session, runner, manifest, options) for manifest in (old, new)]
-        with holding_cards(session, [runner], new):
+        with lock_cards(session, [runner], new):
             node = node_of(_host(check_runs[0], None), runner)
             host = _host(check_runs[1], node)
             _run_rounds(session, groups, check_runs, node, options, logs)
@@ -79,7 +79,9 @@ def accept(session: Session, old_ref: str, new_ref: str, options: AcceptOptions)
         data={"old": old.id, "verdict": judgement.verdict, "run": options.run, "groups": figures},
         log=str(logs),
     )
-    keep_evidence(session, runner, new, [Evidence(manifest=new.id, time=now(), host=host, checks=[result]).after(seen)])
+    record_evidence(
+        session, runner, new, [Evidence(manifest=new.id, time=now(), host=host, checks=[result]).after(seen)]
+    )
     channels = held_by_releases(session, 0).get(old.id) or ["CHANNEL"]
     undo = [f"envbuild rollback {channel} --to {old.id[:12]}" for channel in channels]
     write_sheet(report, Sheet(old, new, host, judgement, figures, difference(session, old, new), options.run, undo))

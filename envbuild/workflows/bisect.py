@@ -29,7 +29,7 @@ from envbuild.workflows.bisecting.questions import Observation, require_python
 from envbuild.workflows.bisecting.questions import Question as Question
 from envbuild.workflows.bisecting.result import bisect_result
 from envbuild.workflows.bisecting.trials import TrialImages, open_ends
-from envbuild.workflows.proving.check_runs import TestOptions, holding_cards, open_check_run
+from envbuild.workflows.proving.check_runs import TestOptions, lock_cards, open_check_run
 from envbuild.workflows.reading.refs import resolve
 from envbuild.workflows.releasing.pushing import open_repository
 
@@ -180,7 +180,7 @@ class _Steps:
             with session.progress.task(title):
                 trial = replace(self._trial(selection), logs=logs)
                 for _ in range(self.options.repeat):
-                    with holding_cards(session, [bad.runner], bad.manifest):
+                    with lock_cards(session, [bad.runner], bad.manifest):
                         node = self.journal.entries.node
                         seen = self.options.question.ask(session, trial, good, bad.manifest, node)
                     self._stay_on_node(seen)

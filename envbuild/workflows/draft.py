@@ -1,4 +1,4 @@
-"""render --draft: Dockerfiles for review, with no engine, network or lock."""
+"""render --draft: writes Dockerfiles for review, with no engine, network or lock."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ from envbuild.images.draft import render_draft
 from envbuild.matrix.load import load_matrix
 from envbuild.progress import Progress
 from envbuild.results import RenderResult
-from envbuild.workflows.rendering.outcome import CellOutcome, outcomes_for
+from envbuild.workflows.rendering.outcome import CellOutcome, active, outcomes_for
 from envbuild.workflows.rendering.result import render_result
 
 
@@ -21,9 +21,8 @@ def draft(
     outcomes = outcomes_for(matrix, only)
     folder = matrix.folder_in(out)
     files.mark_as_output(folder)
-    for outcome in outcomes:
-        if outcome.is_going:
-            _write_draft(outcome, folder, progress)
+    for outcome in active(outcomes):
+        _write_draft(outcome, folder, progress)
     return render_result(matrix, outcomes, out, junit)
 
 
@@ -40,9 +39,10 @@ def _write_draft(outcome: CellOutcome, folder: Path, progress: Progress) -> None
 
 
 def _draft_path(folder: Path, progress: Progress) -> Path:
+    """A draft never replaces a real Dockerfile. It is written beside that file instead."""
     dockerfile = folder / "Dockerfile"
     if not dockerfile.exists() or dockerfile.read_bytes().startswith(b"# DRAFT"):
         return dockerfile
     beside = folder / "Dockerfile.draft"
-    progress.warn(f"{dockerfile} is not a draft, and was left alone. The draft is {beside}.")
+    progress.warn(f"{dockerfile} is not a draft, so it was not replaced. The draft is {beside}.")
     return beside

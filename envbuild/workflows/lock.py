@@ -5,6 +5,7 @@ from pathlib import Path
 from envbuild.matrix.load import LoadedMatrix, load_matrix
 from envbuild.results import LockResult
 from envbuild.session import Session
+from envbuild.workflows.rendering.lock_update import update_lock
 from envbuild.workflows.rendering.locker import Locker
 from envbuild.workflows.rendering.locker import LockOptions as LockOptions
 from envbuild.workflows.rendering.outcome import CellOutcome, outcomes_for
@@ -20,5 +21,5 @@ def lock(session: Session, path: Path, options: LockOptions) -> LockResult:
 
 def lock_cells(session: Session, matrix: LoadedMatrix, outcomes: list[CellOutcome], options: LockOptions) -> None:
     with Locker.open(session, matrix, options) as locker:
-        locker.update(outcomes)
+        update_lock(locker, outcomes)
         locker.for_each(outcomes, locker.fetch)

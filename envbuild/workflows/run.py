@@ -20,7 +20,7 @@ class RunOptions:
     device_request: DeviceRequest
     engine: str | None
     site: Site
-    # False: only say how to start it.
+    # If this is False, nothing is started, and the result only says how to start the container.
     start: bool
     on_output: OnOutput | None
 
@@ -31,12 +31,14 @@ def run(session: Session, ref: str, options: RunOptions) -> RunResult:
     if not options.start:
         return RunResult(script=launch.text, argv=argv, exit_code=None, output="")
 
+    # The output goes into the result only if the caller does not take it as it comes.
     chunks: list[bytes] = []
     exit_code = launch.run(options.on_output or chunks.append)
     output = b"".join(chunks).decode(errors="replace")
     result = RunResult(script=launch.text, argv=argv, exit_code=exit_code, output=output)
     if exit_code:
         result.error = Refused("command-failed", f"The command exited with code {exit_code}.", "Read its output.")
+        # envbuild exits with the command's own code, as `docker run` does.
         result.error.exit_code = exit_code
     return result
 
@@ -45,11 +47,11 @@ def _prepare(session: Session, manifest: Manifest, options: RunOptions) -> Launc
     runner = session.runner_named(options.engine, options.site)
     with session.using_store():
         check_run = open_check_run(session, runner, manifest, TestOptions(options.device_request))
-    access = _access(runner, manifest, check_run.device_access, options.device_request.runtime)
+    access = _require_access(runner, manifest, check_run.device_access, options.device_request.runtime)
     return runner.launch(check_run.image, access, options.request)
 
 
-def _access(runner: Runner, manifest: Manifest, device_access: DeviceAccess, runtime: str | None) -> Access:
+def _require_access(runner: Runner, manifest: Manifest, device_access: DeviceAccess, runtime: str | None) -> Access:
     if not device_access.obstacle:
         return device_access.access
     if runtime and runtime == runner.plain_runtime:

@@ -17,16 +17,16 @@ def test(
     options: TestOptions,
     junit: Path | None,
 ) -> TestResult:
-    subjects, listing_error = environments.choose(session, refs, live)
-    # The result's shape follows what was asked, so that a script need not know how many environments the REFs name.
+    chosen = environments.choose(session, refs, live)
+    # The shape of the result depends on the arguments alone. A script need not know if two REFs name one environment.
     if live is not None or len(refs) > 1:
-        tested = environments.test_each(session, subjects, options, engines)
+        tested = environments.test_each(session, chosen.environments, options, engines)
         if junit:
-            result.write_junit_of_several(junit, tested, listing_error)
-        return result.of_several(tested, listing_error, by_node=options.each_node)
+            result.write_junit_of_several(junit, tested, chosen.listing_error)
+        return result.result_of_several(tested, chosen.listing_error, by_node=options.each_node)
 
-    manifest = subjects[0].manifest
-    outcomes = hosts.test_fleet(session, manifest, options, engines)
+    manifest = chosen.environments[0].manifest
+    outcomes = hosts.test_on_engines(session, manifest, options, engines)
     if junit:
         result.write_junit_of_one(junit, manifest, outcomes)
-    return result.of_one(manifest, outcomes, by_node=options.each_node)
+    return result.result_of_one(manifest, outcomes, by_node=options.each_node)

@@ -1,5 +1,7 @@
 """What render refuses or leaves alone before it needs an engine."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -35,3 +37,10 @@ def test_offline_allows_a_cache_in_a_folder(project):
     project.matrix()
     caches = ["--cache-from=src=cache,type=local", "--cache-to=type=inline"]
     assert project("render", "--offline", *caches, code=3)["error"]["code"] == "no-engine"
+
+
+def test_loading_render_does_not_load_the_code_that_plans_and_builds_images():
+    script = "import sys, envbuild.workflows.render; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "envbuild.workflows.rendering.folder" in modules
+    assert not {"envbuild.images.builder", "envbuild.images.environment"} & set(modules)

@@ -1,4 +1,4 @@
-"""Files for other tools: an SBOM, a Pod, a job script, JUnit XML."""
+"""Writes files for other tools: an SBOM, a Kubernetes Pod, a Slurm job script, and JUnit XML."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""A manifest's inventory as a CycloneDX SBOM."""
+"""Writes a manifest's inventory as a CycloneDX SBOM."""
 
 import re
 
@@ -8,9 +8,9 @@ from cyclonedx.model.component import Commit, Component, ComponentType, Pedigree
 from cyclonedx.output.json import JsonV1Dot6
 from packageurl import PackageURL
 
-from envbuild.model.manifest import Manifest
+from envbuild.model.manifest import Inventory, Manifest
 
-# How a PRETTY_NAME begins, and Trivy's name for that system. Any other goes by its first word.
+# Maps the start of PRETTY_NAME in /etc/os-release to Trivy's name for that system. Others use their first word.
 _FAMILIES = {
     "AlmaLinux": "alma",
     "CentOS Stream": "centos-stream",
@@ -24,43 +24,69 @@ _FAMILIES = {
 def as_cyclonedx(manifest: Manifest) -> str:
     inventory = manifest.inventory
     pretty_name = (inventory.os or "").strip()
-    family = _family(pretty_name or "unknown")
-    system_kind = "deb" if "dpkg" in inventory.system else "rpm"
-
-    def package(kind: str, namespace: str | None, name: str, version: str) -> Component:
-        url = PackageURL(kind, namespace, name, version)
-        origin = manifest.built_from.get(name) if kind == "pypi" else None
-        pedigree = Pedigree(commits=[Commit(uid=origin.commit)]) if origin and origin.commit else None
-        return Component(name=url.name, version=url.version, purl=url, bom_ref=str(url), pedigree=pedigree)
-
-    # rpm lists each key that it trusts as a package.
-    installed = [entry for entry in inventory.system.items() if entry[0] != "gpg-pubkey"]
-    system_packages = [package(system_kind, family, *entry) for entry in installed]
-    components = [package("pypi", None, *entry) for entry in inventory.packages.items()] + system_packages
+    os_packages = _os_packages(inventory, _family(pretty_name or "unknown"))
+    bom = Bom(components=_python_packages(manifest) + os_packages)
     if inventory.sdk:
-        name = f"{manifest.annotations.stack}-sdk"
-        components.append(Component(name=name, version=inventory.sdk, type=ComponentType.FRAMEWORK, bom_ref=name))
-    bom = Bom(components=components)
-    bom.metadata.component = image = Component(
+        bom.components.add(_sdk(manifest))
+    image = _image(manifest)
+    bom.metadata.component = image
+    if pretty_name:
+        system = _operating_system(pretty_name)
+        bom.components.add(system)
+        bom.register_dependency(system, os_packages)
+    bom.register_dependency(image, bom.components)
+    return JsonV1Dot6(bom).output_as_string(indent=2) + "\n"
+
+
+def _image(manifest: Manifest) -> Component:
+    return Component(
         name=manifest.name,
         version=manifest.tag,
         type=ComponentType.CONTAINER,
         bom_ref=manifest.id,
         properties=[Property(name="envbuild:manifest", value=manifest.id)],
     )
-    if pretty_name:
-        # Scanners choose the advisories for OS packages by this component's name and version.
-        system = Component(
-            name=family,
-            version=_release(pretty_name),
-            description=pretty_name,
-            type=ComponentType.OPERATING_SYSTEM,
-            bom_ref="operating-system",
-        )
-        bom.components.add(system)
-        bom.register_dependency(system, system_packages)
-    bom.register_dependency(image, bom.components)
-    return JsonV1Dot6(bom).output_as_string(indent=2) + "\n"
+
+
+def _python_packages(manifest: Manifest) -> list[Component]:
+    components = []
+    for name, version in manifest.inventory.packages.items():
+        origin = manifest.built_from.get(name)
+        pedigree = None
+        if origin and origin.commit:
+            pedigree = Pedigree(commits=[Commit(uid=origin.commit)])
+        components.append(_package(PackageURL("pypi", None, name, version), pedigree))
+    return components
+
+
+def _os_packages(inventory: Inventory, family: str) -> list[Component]:
+    kind = "deb" if "dpkg" in inventory.system else "rpm"
+    components = []
+    for name, version in inventory.system.items():
+        # rpm lists each key that it trusts as a package.
+        if name != "gpg-pubkey":
+            components.append(_package(PackageURL(kind, family, name, version)))
+    return components
+
+
+def _package(url: PackageURL, pedigree: Pedigree | None = None) -> Component:
+    return Component(name=url.name, version=url.version, purl=url, bom_ref=str(url), pedigree=pedigree)
+
+
+def _sdk(manifest: Manifest) -> Component:
+    name = f"{manifest.annotations.stack}-sdk"
+    return Component(name=name, version=manifest.inventory.sdk, type=ComponentType.FRAMEWORK, bom_ref=name)
+
+
+def _operating_system(pretty_name: str) -> Component:
+    """Scanners use this component's name and version to choose the advisories for OS packages."""
+    return Component(
+        name=_family(pretty_name),
+        version=_release(pretty_name),
+        description=pretty_name,
+        type=ComponentType.OPERATING_SYSTEM,
+        bom_ref="operating-system",
+    )
 
 
 def _family(pretty_name: str) -> str:
@@ -71,6 +97,6 @@ def _family(pretty_name: str) -> str:
 
 
 def _release(pretty_name: str) -> str | None:
-    """Advisories are for Ubuntu 22.04, not for 22.04.4."""
+    """The version, with at most two parts. Advisories are published for Ubuntu 22.04, not for 22.04.4."""
     found = re.search(r"\d+(\.\d+)?", pretty_name)
     return found[0] if found else None

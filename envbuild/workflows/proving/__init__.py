@@ -1,4 +1,4 @@
-"""The steps of `test` and `accept`: running an environment on hosts with cards."""
+"""Runs an environment's checks on hosts with cards. These are the steps of `test`, which other commands share."""
 
 from typing import TYPE_CHECKING
 

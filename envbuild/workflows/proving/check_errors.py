@@ -1,9 +1,11 @@
-"""The error with which a failed check, or a check that did not run, ends a command."""
+"""Turns a check that failed or did not run into the error of a command."""
 
 from collections.abc import Sequence
 
 from envbuild.errors import EnvbuildError, Refused, Unavailable
-from envbuild.model.evidence import Result
+from envbuild.model.evidence import Result, Status
+
+WORST_FIRST: tuple[Status, ...] = ("failed", "not-run", "passed")
 
 
 def checks_error(results: Sequence[Result], required: Sequence[str] = ()) -> EnvbuildError | None:
@@ -12,7 +14,8 @@ def checks_error(results: Sequence[Result], required: Sequence[str] = ()) -> Env
         if result.status == "failed":
             return Refused("check-failed", _message(result, "failed"), _hint(result))
     for result in results:
-        if result.status == "not-run" and (not result.optional or result.name in required):
+        must_run = not result.optional or result.name in required
+        if result.status == "not-run" and must_run:
             return Unavailable("check-not-run", _message(result, "did not run"), _hint(result))
     return None
 

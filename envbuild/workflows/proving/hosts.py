@@ -1,32 +1,31 @@
-"""Runs an environment's checks on one engine, a fleet, each node of a cluster, or across nodes."""
+"""Runs an environment's checks on one runner or several, and records the evidence."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from envbuild.checks.runner import CheckRun
 from envbuild.errors import BadInput, EnvbuildError, Refused, Unavailable
-from envbuild.model.document import digest_of
-from envbuild.model.evidence import Evidence, Host, Result, observations, standing_failures
+from envbuild.model.evidence import Evidence, observations
 from envbuild.model.manifest import CheckDefinition, Manifest
-from envbuild.model.names import did_you_mean
 from envbuild.runners.runner import Cluster, Runner
 from envbuild.session import Session
 from envbuild.tasks import in_parallel
-from envbuild.workflows.proving import across_nodes
-from envbuild.workflows.proving.check_errors import checks_error
-from envbuild.workflows.proving.check_runs import TestOptions, holding_cards, keep_evidence, open_check_run
+from envbuild.workflows.proving.across_nodes import run_across_nodes
+from envbuild.workflows.proving.check_errors import WORST_FIRST, checks_error
+from envbuild.workflows.proving.check_runs import TestOptions, lock_cards, open_check_run, record_evidence
 from envbuild.workflows.proving.driver import driver_warnings
+from envbuild.workflows.proving.selection import COLLECTIVES, selected_checks
 
-_COLLECTIVES = "collectives"
-_WORST_FIRST = ("failed", "not-run", "passed")
 _ENGINES_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
 class HostOutcome:
     engine: str
+    # This is None if an error stopped the test before any check ran.
     evidence: Evidence | None
     error: EnvbuildError | None
-    # Set on a cluster.
+    # This is set only on a cluster.
     node: str | None = None
 
     @property
@@ -34,112 +33,143 @@ class HostOutcome:
         return f"{self.node} of {self.engine}" if self.node else self.engine
 
 
-def test_fleet(session: Session, manifest: Manifest, options: TestOptions, engines: Sequence[str]) -> list[HostOutcome]:
-    """With no engines named, on the default one, or the first node."""
-    _selected(manifest, options)
+def addresses_to_test(engines: Sequence[str], options: TestOptions) -> Sequence[str | None]:
+    """The addresses from --engine, or else the first --node, or else None for the default engine."""
+    if engines:
+        return engines
+    if options.nodes:
+        return [options.nodes[0]]
+    return [None]
 
-    def on(address: str | None) -> list[HostOutcome]:
+
+def test_on_engines(
+    session: Session, manifest: Manifest, options: TestOptions, engines: Sequence[str]
+) -> list[HostOutcome]:
+    """Tests on all the engines in parallel. If there are several, an error on one is only that engine's outcome."""
+    # A mistyped check name is reported before any engine is opened.
+    selected_checks(manifest, options)
+
+    def test_on(address: str | None) -> list[HostOutcome]:
         try:
-            runner = _runner_for(session, address, options)
-            if options.each_node:
-                records = _check_each_node(session, manifest, options, runner)
-            else:
-                records = [run_checks(session, manifest, options, runner)]
+            return _test_on_engine(session, manifest, options, address)
         except (Refused, Unavailable) as error:
             if len(engines) < 2:
                 raise
-            return [HostOutcome(address or "", None, error)]
-        return [
-            HostOutcome(address or runner.endpoint, one, checks_error(one.checks, required), _node_of(one, runner))
-            for one in records
-        ]
+            return [HostOutcome(address or "", evidence=None, error=error)]
 
-    # Nodes that could not be had together are an error, like a check that was asked for by name.
-    required = [*options.names, *([_COLLECTIVES] if options.node_count > 1 else [])]
-    addresses: Sequence[str | None] = engines or options.nodes[:1] or [None]
     with session.using_store():
-        return [host for hosts in in_parallel(on, addresses, _ENGINES_AT_ONCE) for host in hosts]
+        by_engine = in_parallel(test_on, addresses_to_test(engines, options), _ENGINES_AT_ONCE)
+    return [outcome for outcomes in by_engine for outcome in outcomes]
 
 
-def _runner_for(session: Session, address: str | None, options: TestOptions) -> Runner:
+def _test_on_engine(
+    session: Session, manifest: Manifest, options: TestOptions, address: str | None
+) -> list[HostOutcome]:
+    runner = _open_runner(session, address, options)
+    if options.each_node:
+        assert isinstance(runner, Cluster)
+        records = _check_each_node(session, manifest, options, runner)
+    else:
+        records = [run_checks(session, manifest, options, runner)]
+
+    outcomes = []
+    for evidence in records:
+        error = checks_error(evidence.checks, _required_checks(options))
+        outcomes.append(HostOutcome(address or runner.endpoint, evidence, error, _node_name(evidence, runner)))
+    return outcomes
+
+
+def _open_runner(session: Session, address: str | None, options: TestOptions) -> Runner:
     runner = session.runner_named(address, options.site)
-    if isinstance(runner, Cluster) and options.nodes:
-        raise BadInput("usage", "--node names one host, not a cluster.", f"Use --engine {address} --nodes N.")
-    if not isinstance(runner, Cluster) and (options.each_node or options.node_count):
-        message = f"{'--each-node' if options.each_node else '--nodes'} needs a cluster."
+    if isinstance(runner, Cluster):
+        if options.nodes:
+            raise BadInput("usage", "--node names one host, not a cluster.", f"Use --engine {address} --nodes N.")
+    elif options.each_node or options.node_count:
+        flag = "--each-node" if options.each_node else "--nodes"
         hint = "Give --engine kubernetes:// or slurm://. For single hosts, repeat --engine or --node."
-        raise BadInput("usage", message, hint)
+        raise BadInput("usage", f"{flag} needs a cluster.", hint)
     return runner
 
 
-def _node_of(evidence: Evidence, runner: Runner) -> str | None:
-    """A job that got no node has the cluster's own name."""
+def _required_checks(options: TestOptions) -> list[str]:
+    """The checks that the user asked for. It is an error if one of them does not run, even if it is optional."""
+    required = list(options.names)
+    if options.node_count > 1:
+        required.append(COLLECTIVES)
+    return required
+
+
+def _node_name(evidence: Evidence, runner: Runner) -> str | None:
+    """Evidence has the runner's own name if it is from an engine, or from a job that got no node."""
     return evidence.host.name if evidence.host.name != runner.name else None
 
 
-def _selected(manifest: Manifest, options: TestOptions) -> list[CheckDefinition]:
-    known = [check.name for check in manifest.checks]
-    implied = [_COLLECTIVES] if options.nodes or options.node_count else []
-    for name in [*options.names, *implied]:
-        if name not in known:
-            raise BadInput("unknown-check", f"{manifest.label} has no check '{name}'.", f"{did_you_mean(name, known)}.")
-    if not manifest.inventory.interpreter:
-        raise Refused("no-python", f"{manifest.label} has no Python to run checks.", "Capture it again with --python.")
-    names = options.names or [
-        check.name for check in manifest.checks if options.full or not check.optional or check.name in implied
-    ]
-    timeout = {"timeout": options.timeout} if options.timeout else {}
-    return [check.model_copy(update=timeout) for check in manifest.checks if check.name in names]
-
-
-def _check_each_node(session: Session, manifest: Manifest, options: TestOptions, cluster: Runner) -> list[Evidence]:
-    assert isinstance(cluster, Cluster)
-    seen = session.ledger.evidence(manifest.id)
+def _check_each_node(session: Session, manifest: Manifest, options: TestOptions, cluster: Cluster) -> list[Evidence]:
+    earlier = session.ledger.evidence(manifest.id)
     check_run = open_check_run(session, cluster, manifest, options)
     nodes = cluster.nodes(check_run.device_access.access)
     title = f"{manifest.cell}: checking {len(nodes)} nodes of {cluster.name}"
-    with session.progress.task(title), holding_cards(session, [cluster], manifest):
-        records = [record.after(seen) for record in check_run.run_on(nodes, _selected(manifest, options))]
-    keep_evidence(session, cluster, manifest, records)
-    for record in records:
-        _warn_of_driver(session, manifest, record)
+    with session.progress.task(title), lock_cards(session, [cluster], manifest):
+        records = check_run.run_on(nodes, selected_checks(manifest, options))
+    records = _record(session, check_run, records, earlier)
+    for evidence in records:
+        _warn_of_driver(session, manifest, evidence)
     return records
 
 
 def run_checks(session: Session, manifest: Manifest, options: TestOptions, runner: Runner) -> Evidence:
-    checks = _selected(manifest, options)
-    spans_nodes = len(options.nodes) > 1 or options.node_count > 1
-    across = [check for check in checks if check.name == _COLLECTIVES and spans_nodes]
-    here = [check for check in checks if check not in across]
-    seen = session.ledger.evidence(manifest.id)
+    """Runs the checks on one runner, and `collectives` across nodes if that was asked for.
+
+    Each node's evidence is recorded under that node's name. The evidence that is returned is a summary.
+    """
+    checks = selected_checks(manifest, options)
+    multi_node_check = _multi_node_check(checks, options)
+    single_node_checks = [check for check in checks if check != multi_node_check]
+    earlier = session.ledger.evidence(manifest.id)
     check_run = open_check_run(session, runner, manifest, options)
-    alone, together = [], []
+
+    to_summarize = []
     with session.progress.task(f"{manifest.cell}: checking on {runner.name}"):
-        if here:
-            with holding_cards(session, [runner], manifest):
-                alone = [check_run.run(here).after(seen)]
-            keep_evidence(session, runner, manifest, alone)
-        if across:
+        if single_node_checks:
+            with lock_cards(session, [runner], manifest):
+                evidence = check_run.run(single_node_checks)
+            to_summarize += _record(session, check_run, [evidence], earlier)
+        if multi_node_check:
             try:
-                records = _across_nodes(session, manifest, options, across[0], runner)
+                by_node = run_across_nodes(session, manifest, options, multi_node_check, runner)
             except EnvbuildError:
-                _warn_of_failures(session, alone)
+                # This error ends the command, and would hide the failures that were found before it.
+                _warn_of_failures(session, to_summarize)
                 raise
-            together = [record.after(seen) for record in records]
-            keep_evidence(session, runner, manifest, together)
-    # Each node's result is kept under that node's name. The caller is given the worst of them.
-    shown = [*alone, *sorted(together, key=lambda record: _WORST_FIRST.index(record.checks[0].status))[:1]]
-    evidence = shown[0].model_copy(update={"checks": [result for record in shown for result in record.checks]})
-    _warn_of_driver(session, manifest, evidence)
-    return evidence
+            by_node = _record(session, check_run, by_node, earlier)
+            to_summarize.append(_worst_node(by_node))
+
+    results = [result for record in to_summarize for result in record.checks]
+    summary = to_summarize[0].model_copy(update={"checks": results})
+    _warn_of_driver(session, manifest, summary)
+    return summary
 
 
-def _across_nodes(
-    session: Session, manifest: Manifest, options: TestOptions, check: CheckDefinition, runner: Runner
+def _multi_node_check(checks: Sequence[CheckDefinition], options: TestOptions) -> CheckDefinition | None:
+    if len(options.nodes) < 2 and options.node_count < 2:
+        return None
+    for check in checks:
+        if check.name == COLLECTIVES:
+            return check
+    return None
+
+
+def _record(
+    session: Session, check_run: CheckRun, records: Sequence[Evidence], earlier: Sequence[Evidence]
 ) -> list[Evidence]:
-    if isinstance(runner, Cluster):
-        return across_nodes.on_cluster(session, manifest, options, check, runner)
-    return across_nodes.on_engines(session, manifest, options, check)
+    """Marks in each record which `earlier` failures it clears, and stores the records."""
+    marked = [record.after(earlier) for record in records]
+    record_evidence(session, check_run.runner, check_run.manifest, marked)
+    return marked
+
+
+def _worst_node(by_node: Sequence[Evidence]) -> Evidence:
+    return min(by_node, key=lambda record: WORST_FIRST.index(record.checks[0].status))
 
 
 def _warn_of_driver(session: Session, manifest: Manifest, evidence: Evidence) -> None:
@@ -150,29 +180,3 @@ def _warn_of_driver(session: Session, manifest: Manifest, evidence: Evidence) ->
 def _warn_of_failures(session: Session, records: Sequence[Evidence]) -> None:
     for failure in observations(records, "failed"):
         session.progress.warn(f"{failure}.")
-
-
-def passed_here(session: Session, manifest: Manifest, options: TestOptions, runner: Runner) -> list[Result] | None:
-    """The earlier results, if every check has passed with this driver, device and runtime."""
-    evidence = session.ledger.evidence(manifest.id)
-    if not evidence:
-        return None
-    check_run = open_check_run(session, runner, manifest, options)
-    if check_run.device_access.obstacle:
-        return None
-
-    def look() -> Host | None:
-        with holding_cards(session, [runner] if manifest.run.reader else [], manifest):
-            host, obstacle = check_run.look_at_host()
-        return None if obstacle else host
-
-    host = session.once.do(("host", digest_of(manifest.run.compact()), check_run.device_access.access.resource), look)
-    if not host:
-        return None
-    like_here = [record for record in evidence if record.host.is_like(host)]
-    results = {one.result.name: one.result for one in observations(like_here, "passed")}
-    for failure in standing_failures(evidence):
-        if failure.host.name == host.name and failure.host.driver in (None, host.driver):
-            results.pop(failure.result.name, None)
-    names = [check.name for check in _selected(manifest, options)]
-    return [results[name] for name in names] if results.keys() >= set(names) else None

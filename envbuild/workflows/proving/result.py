@@ -8,14 +8,13 @@ from envbuild.model.evidence import Host, Result, Status
 from envbuild.model.manifest import Manifest
 from envbuild.results import EnvironmentResult, HostCheck, HostResult, TestResult
 from envbuild.workflows import as_results
-from envbuild.workflows.formats.junit import write_junit
-from envbuild.workflows.proving.environments import Tested
+from envbuild.workflows.formats.junit import Suite, write_junit
+from envbuild.workflows.proving.check_errors import WORST_FIRST
+from envbuild.workflows.proving.environments import TestedEnvironment
 from envbuild.workflows.proving.hosts import HostOutcome
 
-_WORST_FIRST = ("failed", "not-run", "passed")
 
-
-def of_one(manifest: Manifest, outcomes: Sequence[HostOutcome], *, by_node: bool) -> TestResult:
+def result_of_one(manifest: Manifest, outcomes: Sequence[HostOutcome], *, by_node: bool) -> TestResult:
     return TestResult(
         manifest=manifest.id,
         checks=_all_checks(outcomes),
@@ -25,24 +24,25 @@ def of_one(manifest: Manifest, outcomes: Sequence[HostOutcome], *, by_node: bool
     )
 
 
-def of_several(tested: Sequence[Tested], listing_error: EnvbuildError | None, *, by_node: bool) -> TestResult:
-    labels = as_results.labels(*(one.subject.manifest for one in tested))
-    environments = [_environment_result(one, by_node) for one in tested]
+def result_of_several(
+    tested: Sequence[TestedEnvironment], listing_error: EnvbuildError | None, *, by_node: bool
+) -> TestResult:
+    labels = as_results.labels(*(environment.manifest for environment in tested))
+    environments = [_environment_result(environment, by_node) for environment in tested]
     errors = [(labels[environment.manifest], environment.error) for environment in environments]
-    return TestResult(
-        environments=environments, labels=labels, error=listing_error or overall_error(errors, "environments")
-    )
+    error = listing_error or overall_error(errors, "environments")
+    return TestResult(environments=environments, labels=labels, error=error)
 
 
-def _environment_result(tested: Tested, by_node: bool) -> EnvironmentResult:
-    manifest = tested.subject.manifest
+def _environment_result(tested: TestedEnvironment, by_node: bool) -> EnvironmentResult:
+    manifest = tested.manifest
     hosts = [_host_result(outcome, _status_by_checks(outcome)) for outcome in tested.hosts]
     return EnvironmentResult(
         manifest=manifest.id,
         name=manifest.name,
         cell=manifest.cell,
-        refs=tested.subject.refs,
-        result=min((host.result for host in hosts), key=_WORST_FIRST.index),
+        refs=tested.refs,
+        result=min((host.result for host in hosts), key=WORST_FIRST.index),
         error=_error(tested.hosts, by_node),
         checks=_all_checks(tested.hosts),
         hosts=hosts,
@@ -52,53 +52,68 @@ def _environment_result(tested: Tested, by_node: bool) -> EnvironmentResult:
 def _error(outcomes: Sequence[HostOutcome], by_node: bool) -> EnvbuildError | None:
     if len(outcomes) == 1:
         return outcomes[0].error
-    return overall_error([(outcome.label, outcome.error) for outcome in outcomes], "nodes" if by_node else "hosts")
+    errors = [(outcome.label, outcome.error) for outcome in outcomes]
+    return overall_error(errors, "nodes" if by_node else "hosts")
 
 
 def _status_by_error(outcome: HostOutcome) -> Status:
-    """For one environment, a host's status agrees with the exit code."""
+    """When one environment is tested, a host's status agrees with the exit code."""
     if not outcome.error:
         return "passed"
     return "failed" if isinstance(outcome.error, Refused) else "not-run"
 
 
 def _status_by_checks(outcome: HostOutcome) -> Status:
-    """Several environments are tested to judge a driver, and a missing image says nothing about the driver."""
+    """When several environments are tested, only a failed check fails a host.
+
+    Such a test is run to judge a driver. Another error, such as a missing image, says nothing about the driver.
+    """
     if outcome.evidence and outcome.evidence.failures:
         return "failed"
     return "not-run" if outcome.error else "passed"
 
 
 def _host_result(outcome: HostOutcome, status: Status) -> HostResult:
-    evidence = outcome.evidence.as_json() if outcome.evidence else Host().as_json() | {"checks": []}
-    where = {"engine": outcome.engine, "node": outcome.node}
-    return HostResult.from_json(evidence | where | {"result": status, "ok": not outcome.error, "error": outcome.error})
+    fields = outcome.evidence.as_json() if outcome.evidence else {**Host().as_json(), "checks": []}
+    fields |= _location(outcome)
+    fields |= {"result": status, "ok": not outcome.error, "error": outcome.error}
+    return HostResult.from_json(fields)
+
+
+def _location(outcome: HostOutcome) -> dict[str, str | None]:
+    return {"engine": outcome.engine, "node": outcome.node}
 
 
 def _all_checks(outcomes: Sequence[HostOutcome]) -> list[HostCheck]:
     checks = []
     for outcome in outcomes:
-        where = {"engine": outcome.engine, "node": outcome.node}
-        checks += [HostCheck.from_json(result.as_json() | where) for result in _check_results(outcome)]
+        for result in _check_results(outcome):
+            checks.append(HostCheck.from_json(result.as_json() | _location(outcome)))
     return checks
 
 
 def _check_results(outcome: HostOutcome) -> list[Result]:
+    """If no check ran on the host, its error is shown as a check named `engine`."""
     if outcome.evidence:
         return outcome.evidence.checks
     return [Result(name="engine", status="not-run", detail=str(outcome.error))]
 
 
 def write_junit_of_one(path: Path, manifest: Manifest, outcomes: Sequence[HostOutcome]) -> None:
-    write_junit(path, [(f"{manifest.cell} on {outcome.label}", _check_results(outcome)) for outcome in outcomes])
+    write_junit(path, _suites(manifest.cell, outcomes))
 
 
-def write_junit_of_several(path: Path, tested: Sequence[Tested], listing_error: EnvbuildError | None) -> None:
-    """A suite has the manifest's id in its name, since a release and its rollback target may be of one cell."""
+def write_junit_of_several(
+    path: Path, tested: Sequence[TestedEnvironment], listing_error: EnvbuildError | None
+) -> None:
     suites = []
-    for one in tested:
-        for outcome in one.hosts:
-            suites.append((f"{one.subject.manifest.label} on {outcome.label}", _check_results(outcome)))
+    for environment in tested:
+        # The label has the manifest's id. A release and its rollback target may be of the same cell.
+        suites += _suites(environment.manifest.label, environment.hosts)
     if listing_error:
-        suites.append(("--live", [Result(name="records", status="failed", detail=listing_error.message)]))
+        suites.append(Suite("--live", [Result(name="records", status="failed", detail=listing_error.message)]))
     write_junit(path, suites)
+
+
+def _suites(name: str, outcomes: Sequence[HostOutcome]) -> list[Suite]:
+    return [Suite(f"{name} on {outcome.label}", _check_results(outcome)) for outcome in outcomes]

@@ -1,7 +1,9 @@
-"""A render's images: each is found or built, recorded, and put on the engine if it is needed there."""
+"""Finds or builds each cell's image, records its manifest, and loads it into the engine if it is needed there."""
 
 import json
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from envbuild import files
 from envbuild.buildkit.build import BuildOptions
@@ -22,7 +24,7 @@ from envbuild.workflows.rendering.outcome import CellOutcome
 
 @dataclass(frozen=True)
 class ImageInputs:
-    """All that can change a cell's image or its inventory. The Dockerfile names each of its own inputs by hash."""
+    """Everything that can change a cell's image or its inventory. The Dockerfile names its own inputs by hash."""
 
     name: str
     cell: str
@@ -33,72 +35,114 @@ class ImageInputs:
 
     @property
     def key(self) -> str:
-        return digest_of(vars(self) | {"toolchain": self.toolchain and self.toolchain.compact()})
+        toolchain = self.toolchain.compact() if self.toolchain else None
+        return digest_of(vars(self) | {"toolchain": toolchain})
+
+
+def in_build_order(outcomes: Sequence[CellOutcome]) -> list[CellOutcome]:
+    """Puts the first cell of each foundation first, then the second cell of each, and so on.
+
+    Cells on one foundation wait until the first of them is loaded. If they were next to each other, they would use up
+    the threads while they wait, and the cells of other foundations could not start.
+    """
+    cells_seen: Counter[str | None] = Counter()
+    position = {}
+    for outcome in outcomes:
+        foundation = outcome.locked.foundation.request if outcome.locked else None
+        cells_seen[foundation] += 1
+        position[outcome.cell.name] = cells_seen[foundation]
+    return sorted(outcomes, key=lambda outcome: position[outcome.cell.name])
 
 
 @dataclass(frozen=True)
-class RenderImages:
+class ImageBuilder:
     session: Session
     folder: RenderFolder
     options: BuildOptions
-    # Set when the images go to this repository alone, and need not be on the engine.
-    only_to: Repository | None
+    # This is set if the images are only pushed to this repository, and need not be on the engine.
+    push_only_to: Repository | None
 
     def build(self, outcome: CellOutcome) -> None:
-        ledger, name, cell = self.session.ledger, outcome.matrix.name, outcome.cell.name
-        dockerfile = self.folder.recipes[cell].key
-        key = ImageInputs(name, cell, dockerfile, outcome.spec.stack.toolchain, self.options.needs_buildx).key
-        was_latest = ledger.latest(name, cell)
-
-        known = ledger.built_by(key)
-        if known and (built := self._still_there(known)):
-            manifest = self._manifest(outcome, built)
-            if manifest.id != known.id:
-                # The same image with other checks.
-                manifest = self._delivered(manifest)
-            outcome.status = "unchanged" if was_latest == [manifest.id] else "built"
-        else:
-            builder = self.folder.builder(outcome)
-            with self.session.progress.task(f"{cell}: building"), builder.build(self.options) as built:
-                manifest = self._delivered(self._manifest(outcome, built))
-            outcome.status, outcome.log = "built", builder.foundations.log(outcome.spec)
-            files.append_text(outcome.log, f"Built {manifest.label}, of {len(manifest.layers)} layers.\n")
-
-        outcome.manifest = ledger.add_manifest(manifest, latest=True, build=key)
+        """Builds the cell's image unless an earlier render has built the same one, and records its manifest."""
+        key = self._inputs(outcome).key
+        manifest = self._reuse(outcome, key) or self._build_new(outcome)
+        outcome.manifest = self.session.ledger.add_manifest(manifest, latest=True, build=key)
         text = json.dumps(outcome.manifest.stored(), indent=1, ensure_ascii=False) + "\n"
-        files.write_text(self.folder.path / cell / "manifest.json", text)
+        files.write_text(self.folder.path / outcome.cell.name / "manifest.json", text)
 
-    def _still_there(self, manifest: Manifest) -> Built | None:
+    def _inputs(self, outcome: CellOutcome) -> ImageInputs:
+        return ImageInputs(
+            name=outcome.matrix.name,
+            cell=outcome.cell.name,
+            dockerfile=self.folder.recipes[outcome.cell.name].key,
+            toolchain=outcome.spec.stack.toolchain,
+            by_buildx=self.options.needs_buildx,
+        )
+
+    def _reuse(self, outcome: CellOutcome, key: str) -> Manifest | None:
+        """Returns a manifest for the image that was built from the same inputs, if that image still exists."""
+        ledger = self.session.ledger
+        latest_ids = ledger.latest(outcome.matrix.name, outcome.cell.name)
+        earlier = ledger.built_by(key)
+        if not earlier:
+            return None
+        built = self._find_image(earlier)
+        if not built:
+            return None
+        manifest = self._manifest(outcome, built)
+        if manifest.id != earlier.id:
+            # The image is the same, but its checks have changed. The new manifest has a tag of its own.
+            manifest = self._load_into_engine(manifest)
+        outcome.status = "unchanged" if latest_ids == [manifest.id] else "built"
+        return manifest
+
+    def _build_new(self, outcome: CellOutcome) -> Manifest:
+        builder = self.folder.builder(outcome)
+        with self.session.progress.task(f"{outcome.cell.name}: building"), builder.build(self.options) as built:
+            manifest = self._load_into_engine(self._manifest(outcome, built))
+        outcome.status = "built"
+        outcome.log = builder.foundations.log(outcome.spec)
+        files.append_text(outcome.log, f"Built {manifest.label}, of {len(manifest.layers)} layers.\n")
+        return manifest
+
+    def _find_image(self, manifest: Manifest) -> Built | None:
+        """Looks for the manifest's image on the engine, and in the repository if that is enough."""
         engine = self.session.engine
-        found = engine.holding(manifest.image, manifest.content.id)
-        if not found and self.only_to and _is_in(self.only_to, manifest):
-            return Built(manifest.content, manifest.inventory, manifest.annotations.size)
-        if not found and copies.is_on_engine(self.session, manifest):
-            found = engine.inspect(manifest.image)
-        return Built(manifest.content, manifest.inventory, manifest.annotations.size, found.id) if found else None
+        built = Built(manifest.content, manifest.inventory, manifest.annotations.size)
+        on_engine = engine.holding(manifest.image, manifest.content.id)
+        if on_engine:
+            return replace(built, docker_id=on_engine.id)
+        if self.push_only_to and _is_pushed(self.push_only_to, manifest):
+            return built
+        # The engine may have the image without its tag. This call puts the tag back.
+        if not copies.is_on_engine(self.session, manifest):
+            return None
+        on_engine = engine.inspect(manifest.image)
+        return replace(built, docker_id=on_engine.id) if on_engine else None
 
     def _manifest(self, outcome: CellOutcome, built: Built) -> Manifest:
-        spec, locked, recipe = outcome.spec, outcome.locked, self.folder.recipes[outcome.cell.name]
-        assert locked
-        system = self.folder.locker.foundations.survey(spec, locked.foundation).system
-        foundation = Inventory(packages=recipe.foundation_packages, system=system)
-        return manifest_for(outcome.matrix.name, spec, locked, built, recipe.wheels, foundation)
+        assert outcome.locked
+        recipe = self.folder.recipes[outcome.cell.name]
+        survey = self.folder.locker.foundations.survey(outcome.spec, outcome.locked.foundation)
+        foundation = Inventory(packages=recipe.foundation_packages, system=survey.system)
+        return manifest_for(outcome.matrix.name, outcome.spec, outcome.locked, built, recipe.wheels, foundation)
 
-    def _delivered(self, manifest: Manifest) -> Manifest:
-        """Puts the image on the engine under its permanent tag, and notes the engine's id for it."""
-        if self.only_to and not manifest.annotations.docker_id:
+    def _load_into_engine(self, manifest: Manifest) -> Manifest:
+        """Loads the image under its permanent tag, and returns the manifest with the engine's id for the image."""
+        is_on_engine = bool(manifest.annotations.docker_id)
+        if self.push_only_to and not is_on_engine:
             return manifest
-        # Recorded before it is tagged: `gc` can find a record's image, and not an image's record.
+        # The manifest is recorded before the image is tagged, because `gc` finds images through their manifests.
         self.session.ledger.add_manifest(manifest)
         copy(manifest.content, [self.session.images], self.session.runner.place(manifest.image))
-        found = self.session.engine.inspect(manifest.image)
-        annotations = manifest.annotations.model_copy(update={"docker_id": found.id if found else None})
+        loaded = self.session.engine.inspect(manifest.image)
+        annotations = manifest.annotations.model_copy(update={"docker_id": loaded.id if loaded else None})
         return manifest.model_copy(update={"annotations": annotations})
 
 
-def _is_in(repository: Repository, manifest: Manifest) -> bool:
+def _is_pushed(repository: Repository, manifest: Manifest) -> bool:
     try:
-        return copies.published(repository, manifest)[0] is not None
+        return copies.published(repository, manifest).image is not None
     except Blocked:
-        # It is there, and waits to be signed or scanned.
+        # The image is there, but the registry does not serve it until it is signed or scanned.
         return True

@@ -1,10 +1,10 @@
-"""The folder that a render writes: each cell's Dockerfile, their one context, and the bake file."""
+"""The folder that a render writes: a Dockerfile for each cell, their shared build context, and the bake file."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from envbuild import images
 from envbuild.buildkit.context import prune
 from envbuild.images.bake import update_bake_file
 from envbuild.images.recipe import Recipe, RecipeInputs
@@ -12,16 +12,14 @@ from envbuild.places.blobs import Blob
 from envbuild.workflows.rendering.locker import Locker
 from envbuild.workflows.rendering.outcome import CellOutcome
 
-if TYPE_CHECKING:
-    from envbuild.images.builder import CellBuilder
-
 
 @dataclass
 class RenderFolder:
     locker: Locker
     path: Path
+    # This is called with each layer as soon as the layer is written.
     on_layer: Callable[[Blob], None] | None
-    # By cell name.
+    # The recipe of each cell that has been written, by cell name.
     recipes: dict[str, Recipe] = field(default_factory=dict)
 
     @property
@@ -32,31 +30,38 @@ class RenderFolder:
         return self.path / outcome.cell.name / "Dockerfile"
 
     def write(self, outcome: CellOutcome) -> None:
-        assert outcome.locked
-        session = self.locker.session
+        """Fetches the cell's files, and writes its Dockerfile and its part of the context."""
         self.locker.fetch(outcome)
-        inputs = RecipeInputs.of(outcome.spec, outcome.locked, session.store)
-        recipe = Recipe.recall(inputs, session.store)
-        if not (recipe and recipe.is_written(self._dockerfile(outcome), self._context)):
-            recipe = self.builder(outcome).write()
-            recipe.remember(inputs, session.store)
+        recipe = self._write_unless_current(outcome)
         for warning in recipe.warnings:
-            session.progress.warn(warning)
+            self.locker.session.progress.warn(warning)
         self.recipes[outcome.cell.name] = recipe
-        outcome.status, outcome.context, outcome.dockerfile = "rendered", self._context, self._dockerfile(outcome)
+        outcome.status = "rendered"
+        outcome.context = self._context
+        outcome.dockerfile = self._dockerfile(outcome)
 
-    def builder(self, outcome: CellOutcome) -> "CellBuilder":
-        # Imported here, because a render with nothing to do builds nothing.
-        from envbuild.images.builder import CellBuilder
+    def _write_unless_current(self, outcome: CellOutcome) -> Recipe:
+        assert outcome.locked
+        store = self.locker.session.store
+        inputs = RecipeInputs.of(outcome.spec, outcome.locked, store)
+        recipe = Recipe.recall(inputs, store)
+        if recipe and recipe.is_written(self._dockerfile(outcome), self._context):
+            return recipe
+        recipe = self.builder(outcome).write()
+        recipe.remember(inputs, store)
+        return recipe
 
-        def make() -> CellBuilder:
+    def builder(self, outcome: CellOutcome) -> "images.builder.CellBuilder":
+        """The cell's builder. Writing the Dockerfile and building the image use the same one."""
+
+        def make() -> "images.builder.CellBuilder":
             assert outcome.locked
-            return CellBuilder(
+            return images.builder.CellBuilder(
                 session=self.locker.session,
                 foundations=self.locker.foundations,
                 spec=outcome.spec,
                 locked=outcome.locked,
-                environment=self.locker.environment(outcome.spec, outcome.locked),
+                environment=self.locker.plan_environment(outcome.spec, outcome.locked),
                 dockerfile=self._dockerfile(outcome),
                 context=self._context,
                 on_layer=self.on_layer,
@@ -65,13 +70,19 @@ class RenderFolder:
         return self.locker.session.once.do(("builder", outcome.cell.name), make)
 
     def finish(self, outcomes: Sequence[CellOutcome]) -> None:
-        written = {
-            one.cell.name: (one.dockerfile, one.locked.foundation.base.platform)
-            for one in outcomes
-            if one.dockerfile and one.locked
-        }
+        """Updates the bake file, and removes the files that no cell needs from the context."""
+        self._update_bake_file(outcomes)
+        # Which files are unused is known only if every cell of the matrix was written.
+        has_failures = any(outcome.status == "failed" for outcome in outcomes)
+        if not self.locker.options.only and not has_failures:
+            used = [path for recipe in self.recipes.values() for path in recipe.context_paths]
+            prune(self._context, used)
+
+    def _update_bake_file(self, outcomes: Sequence[CellOutcome]) -> None:
+        targets = {}
+        for outcome in outcomes:
+            if outcome.dockerfile and outcome.locked:
+                targets[outcome.cell.name] = (outcome.dockerfile, outcome.locked.foundation.base.platform)
         matrix = self.locker.matrix
-        left_out = matrix.specs.keys() - {outcome.cell.name for outcome in outcomes}
-        update_bake_file(self.path, matrix.name, written, left_out, self.locker.session.progress)
-        if not self.locker.options.only and all(outcome.status != "failed" for outcome in outcomes):
-            prune(self._context, (path for recipe in self.recipes.values() for path in recipe.context_paths))
+        not_selected = matrix.specs.keys() - {outcome.cell.name for outcome in outcomes}
+        update_bake_file(self.path, matrix.name, targets, not_selected, self.locker.session.progress)

@@ -1,4 +1,4 @@
-"""How each cell of a matrix fared, and what that makes of the command."""
+"""The state of each cell of a matrix, which the steps of `lock` and `render` fill in."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,13 +18,14 @@ from envbuild.model.manifest import Manifest
 class CellOutcome:
     cell: Cell
     matrix: LoadedMatrix
+    # One of: pending, rejected, failed, unchanged, locked, rendered, built.
     status: str = "pending"
     locked: LockedCell | None = None
     changes: list[Change] = field(default_factory=list)
     dockerfile: Path | None = None
     context: Path | None = None
     manifest: Manifest | None = None
-    # Where it was pushed: by its permanent tag, and by digest.
+    # The pushed image's name with its permanent tag, and its name with its digest.
     ref: str | None = None
     pinned: str | None = None
     checks: list[Result] = field(default_factory=list)
@@ -37,30 +38,45 @@ class CellOutcome:
 
     @property
     def is_going(self) -> bool:
+        """Whether the cell goes on to the next step."""
         return self.status not in ("rejected", "failed")
 
     def fail(self, error: EnvbuildError, log: Path | None = None) -> None:
-        self.status, self.error = "failed", error
-        if log:
-            try:
-                files.append_text(log, f"\n{error.message}\n{error.hint}\n")
-            except OSError:
-                return
-            self.log = log
-            if "Log: " not in error.hint:
-                self.error = error.reworded(hint=f"{error.hint} Log: {log}")
+        """Marks the cell as failed, and appends the error to `log`."""
+        self.status = "failed"
+        self.error = error
+        if not log:
+            return
+        try:
+            files.append_text(log, f"\n{error.message}\n{error.hint}\n")
+        except OSError:
+            # The disk may be full. The cell's own error is the one to report.
+            return
+        self.log = log
+        if "Log: " not in error.hint:
+            self.error = error.reworded(hint=f"{error.hint} Log: {log}")
+
+
+def active(outcomes: Sequence[CellOutcome]) -> list[CellOutcome]:
+    return [outcome for outcome in outcomes if outcome.is_going]
 
 
 def outcomes_for(matrix: LoadedMatrix, only: Sequence[str]) -> list[CellOutcome]:
-    """A rejected cell is an error only if it was included or named on purpose, or nothing else is left."""
+    """A rejected cell is an error only if the user asked for it by name or with `include`, or if all are rejected."""
     outcomes = [CellOutcome(cell, matrix) for cell in matrix.select(only)]
-    nothing_left = all(outcome.cell.verdict == "rejected" for outcome in outcomes)
-    for outcome in outcomes:
+    rejected = [outcome for outcome in outcomes if outcome.cell.verdict == "rejected"]
+    are_all_rejected = len(rejected) == len(outcomes)
+    for outcome in rejected:
         cell = outcome.cell
-        if cell.verdict == "rejected":
-            outcome.status = "rejected"
-            if nothing_left or cell.included or cell.name in only:
-                hint = f"The nearest cell that works is {cell.nearest}. " if cell.nearest else ""
-                hint += "A rule of your own in `rules` overrules the stack's."
-                outcome.error = Refused("rejected", " ".join(reason.text for reason in cell.reasons), hint)
+        outcome.status = "rejected"
+        if are_all_rejected or cell.included or cell.name in only:
+            outcome.error = _rejection_error(cell)
     return outcomes
+
+
+def _rejection_error(cell: Cell) -> Refused:
+    message = " ".join(reason.text for reason in cell.reasons)
+    hint = "To override a rule of the stack, add your own rule to `rules`."
+    if cell.nearest:
+        hint = f"The nearest cell that works is {cell.nearest}. {hint}"
+    return Refused("rejected", message, hint)

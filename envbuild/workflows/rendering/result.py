@@ -8,7 +8,7 @@ from envbuild.matrix.load import LoadedMatrix
 from envbuild.model.evidence import Result
 from envbuild.results import BuiltCell, LockResult, Reason, RenderResult
 from envbuild.workflows import as_results
-from envbuild.workflows.formats.junit import write_junit
+from envbuild.workflows.formats.junit import Suite, write_junit
 from envbuild.workflows.rendering.outcome import CellOutcome
 
 
@@ -17,15 +17,15 @@ def lock_result(matrix: LoadedMatrix, outcomes: Sequence[CellOutcome]) -> LockRe
 
 
 def render_result(matrix: LoadedMatrix, outcomes: Sequence[CellOutcome], out: Path, junit: Path | None) -> RenderResult:
-    """Also writes the JUnit file, if one was asked for."""
+    """Returns the result, and writes the JUnit file if one was asked for."""
     if junit:
-        write_junit(junit, [(outcome.cell.name, [_as_check(outcome), *outcome.checks]) for outcome in outcomes])
+        write_junit(junit, map(_junit_suite, outcomes))
     folder = out / matrix.folder_in(out).name
     return RenderResult(cells=list(map(_built_cell, outcomes)), folder=str(folder), error=_error(outcomes))
 
 
 def _error(outcomes: Sequence[CellOutcome]) -> EnvbuildError | None:
-    # A cell that was rejected in passing is not counted in "2 of 5 cells did not succeed".
+    # A rejected cell that nobody asked for is not counted in "2 of 5 cells did not succeed".
     attempted = [outcome for outcome in outcomes if outcome.error or outcome.status != "rejected"]
     return overall_error([(outcome.cell.name, outcome.error) for outcome in attempted])
 
@@ -61,8 +61,12 @@ def _path_text(path: Path | None) -> str | None:
     return str(path) if path else None
 
 
-def _as_check(outcome: CellOutcome) -> Result:
-    """The building of the cell, as one more test case in the JUnit file."""
+def _junit_suite(outcome: CellOutcome) -> Suite:
+    return Suite(outcome.cell.name, [_render_as_check(outcome), *outcome.checks])
+
+
+def _render_as_check(outcome: CellOutcome) -> Result:
+    """In the JUnit file, rendering the cell is one more test case."""
     if outcome.error and not outcome.checks:
         return Result(name="render", status="failed", detail=outcome.error.message)
     if outcome.status == "rejected":
