@@ -49,6 +49,14 @@ def test_cells_that_cannot_work_on_the_card_are_left_out(project, host):
     assert ("5.2",) not in axes_of(project, "sdk")
 
 
+def test_on_the_default_card_cells_keep_their_names_and_the_file_keeps_its_notes(project, host):
+    host("mthreads-gmi", vendors.gmi_json(name="MTT S5000"))
+    project("init", "--detect")
+    project("init", "musa", "--output=usual.yaml")
+    assert project("check")["buildable"] == project("check", "usual.yaml")["buildable"]
+    assert "archives in sdk/4.3.2/" in (project.folder / "envbuild.yaml").read_text()
+
+
 def test_cells_that_need_a_newer_driver_are_left_out(project, host):
     host("nvidia-smi", "575.57.08, NVIDIA H100")
     project("init", "--detect")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from envbuild.cli.text.parts import drivers, short_id
-from envbuild.display.text import Table, Text, moment
+from envbuild.display.text import Table, Text, counted, moment
 from envbuild.results import ListResult, LiveChannel, ManifestSummary, ReportResult
 
 
@@ -50,5 +50,9 @@ def _manifest_row(manifest: ManifestSummary, repository: str | None) -> list[obj
 
 
 def report(result: ReportResult) -> Text:
-    counts = f"{len(result.cells)} cells, {len(result.manifests)} manifests, {len(result.channels)} channels"
-    return [f"Wrote {result.report}: {counts}."]
+    counts = [
+        counted(len(result.cells), "cell"),
+        counted(len(result.manifests), "manifest"),
+        counted(len(result.channels), "channel"),
+    ]
+    return [f"Wrote {result.report}: {', '.join(counts)}."]

@@ -2,14 +2,14 @@
 
 import json
 
-from envbuild.display.text import Table, Text, size
+from envbuild.display.text import Table, Text, counted, size
 from envbuild.results import DoctorResult, ExportResult, GcResult, ImportResult, SchemaResult, VerifyResult
 
 
 def export(result: ExportResult) -> Text:
     counts = (
-        f"{len(result.manifests)} manifests, {result.contents.images} images, "
-        f"{result.contents.evidence} evidence records, {result.signatures} signatures"
+        f"{counted(len(result.manifests), 'manifest')}, {counted(result.contents.images, 'image')}, "
+        f"{counted(result.contents.evidence, 'evidence record')}, {counted(result.signatures, 'signature')}"
     )
     return [f"Wrote {result.file} ({size(result.size)}): {counts}."]
 
@@ -22,8 +22,8 @@ def import_(result: ImportResult) -> Text:
     contents = result.contents
     lines = [f"Imported {result.labels[manifest]}." for manifest in result.asked]
     lines.append(
-        f"The file held {contents.images} images, {contents.locked_files} locked files "
-        f"and {contents.evidence} evidence records."
+        f"The file held {counted(contents.images, 'image')}, {counted(contents.locked_files, 'locked file')} "
+        f"and {counted(contents.evidence, 'evidence record')}."
     )
     lines += [
         f"Pushed {image.ref}, with the digest {image.pinned.partition('@')[2]}."
@@ -44,7 +44,8 @@ def findings(result: DoctorResult | VerifyResult) -> Text:
 
 def gc(result: GcResult) -> Text:
     verb = "Would remove" if result.dry_run else "Removed"
-    closing = f"{verb} {len(result.images)} image tags and {result.files} stored files ({size(result.bytes)})."
+    tags = counted(len(result.images), "image tag")
+    closing = f"{verb} {tags} and {counted(result.files, 'stored file')} ({size(result.bytes)})."
     return ["\n".join(result.images), closing]
 
 

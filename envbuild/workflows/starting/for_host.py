@@ -55,22 +55,39 @@ def fitted(starter: str, cards: Cards, progress: Progress) -> str:
     if not specs:
         progress.warn(f"No starter cell fits this host's {cards.description}. The matrix has the usual starter cells.")
         return starter
-    comment = f"# These cells fit the host on which this file was written: {cards.description}.\n"
-    comment += "# `envbuild init --no-detect` writes the whole starter, with notes on where the SDK comes from.\n"
-    return comment + _matrix_text(cards.stack_name, [spec.cell.axes for spec in specs])
+    heading = f"# These cells fit the host on which this file was written: {cards.description}.\n"
+    matrix = _matrix_text(cards.stack_name, [spec.cell.axes for spec in specs])
+    return "\n".join([heading + matrix, *_notes_in(starter)])
+
+
+def _notes_in(starter: str) -> list[str]:
+    """The paragraphs that are only comments, such as the one that says where the SDK's archives go."""
+    notes = []
+    for paragraph in starter.strip().split("\n\n"):
+        if all(line.startswith("#") for line in paragraph.splitlines()):
+            notes.append(f"{paragraph}\n")
+    return notes
 
 
 def _on_card(starter: LoadedMatrix, cards: Cards) -> list[Spec]:
     """The starter's cells with the host's card in place of theirs, without those that cannot work on that card."""
-    card_axes = {name: cards.host.model or "" for name, axis in cards.stack.axes.items() if axis.device}
     specs: dict[str, Spec] = {}
     for cell in starter.cells:
         try:
-            specs |= _load(_matrix_text(cards.stack_name, [cell.axes | card_axes])).specs
+            specs |= _load(_matrix_text(cards.stack_name, [_with_card(cell.axes, cards)])).specs
         except BadInput:
             # The stack does not know this card, or has no SDK for it.
             continue
     return list(specs.values())
+
+
+def _with_card(axes: dict[str, str], cards: Cards) -> dict[str, str]:
+    """The stack's default card is not added to a cell that names none, so that the cell keeps its name."""
+    model = cards.host.model or ""
+    for name, axis in cards.stack.axes.items():
+        if axis.device and (name in axes or model != axis.default):
+            axes = axes | {name: model}
+    return axes
 
 
 def _fitting_driver(specs: Sequence[Spec], driver: str | None, progress: Progress) -> list[Spec]:
