@@ -30,14 +30,14 @@ def set_pip_and_proxies(monkeypatch, **variables):
         monkeypatch.setenv(name, value)
 
 
-def resolve(project, *, base=None, previous=(), upgraded=(), sources=None, progress=None):
-    """`base` maps the name of each package that the base has to its version."""
+def resolve(project, *, base=None, previous=(), upgraded=(), sources=None, progress=None, builder=None):
+    """`base` maps the name of each package that the base has to its version. `builder` takes source builds."""
     spec = load_matrix(project.folder / "envbuild.yaml", sources).specs["default"]
     installed = {name: {"version": version, "requires": []} for name, version in (base or {}).items()}
     target = Target("3.11.2", "cp311", "x86_64", "2.36", installed)
     progress = progress or Progress()
     downloader = Downloader(Store(project.home / "store"), progress, offline=False)
-    locker = WheelLocker(spec, target, Wheelhouse(downloader), ProjectSources(downloader, progress), None, progress)
+    locker = WheelLocker(spec, target, Wheelhouse(downloader), ProjectSources(downloader, progress), builder, progress)
     return locker.lock(previous, upgraded, same_foundation=True)
 
 
