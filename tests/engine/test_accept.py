@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from envbuild.workflows.accept import parse_round
+from envbuild.workflows.accepting.workload import parse_round
 from tests.rig.project import ROOT, Project, check, statuses
 
 # It reports the times that its environment names, so that no verdict here depends on this machine's speed.

@@ -222,7 +222,7 @@ def test_what_cannot_be_searched_is_refused(two_changes, fresh):
         ([good, bad, "--check=versions", "--rounds=3"], "--rounds needs --accept"),
         ([good, bad, "--check=version"], "Did you mean 'versions'"),
         ([good, bad, "--accept"], "--run"),
-        ([good, good, "--check=versions"], "differ in nothing"),
+        ([good, good, "--check=versions"], "have no difference"),
         ([good, bad, "--check=versions", "--trial-repository=registry.example.com/trials"], "kubernetes://"),
     ):
         assert said in fresh.error("bisect", *arguments, code=2)

@@ -10,7 +10,7 @@ from envbuild.checks.steps import Plan, PlanResult, StepResult
 from envbuild.errors import Unavailable
 from envbuild.runners.runner import Access, DeviceAccess
 from envbuild.stacks import load_stack
-from envbuild.workflows.bisecting.questions import Command
+from envbuild.workflows.bisecting.questions import Command, EndRuns
 from tests.rig.homes import add_environment, session_in
 
 
@@ -24,7 +24,7 @@ def ask(tmp_path, monkeypatch):
         manifest = manifest.model_copy(update={"annotations": annotations})
         runner = SimpleNamespace(name="host", plain_runtime=None)
         check_run = CheckRun(runner, manifest, "image", DeviceAccess(Access()), tmp_path, must_start=False)
-        return Command(["true"]).ask(None, check_run, check_run, manifest, None).status
+        return Command(["true"]).ask(None, check_run, EndRuns(check_run, check_run), None).status
 
     return ask
 

@@ -1,4 +1,4 @@
-"""Turns the end of a search into the result of `bisect`."""
+"""Turns the answer of a search into the result of `bisect`."""
 
 from collections.abc import Collection, Sequence
 
@@ -11,13 +11,16 @@ from envbuild.results import BisectResult, BisectStep
 from envbuild.session import Session
 from envbuild.workflows import as_results
 
+# A step's description names at most this many changes.
 _MOST_NAMED = 3
 
 
 def bisect_result(session: Session, changes: Changes, answer: Answer, steps: Sequence[Step]) -> BisectResult:
     causes = [as_results.changes(changes.listed(cause)) for cause in answer.causes]
     if causes and not answer.is_rest_tested:
-        session.progress.warn("The pins are not tested: their environment could not run.")
+        session.progress.warn(
+            "The suggested pins are not tested, because the environment with those pins could not run."
+        )
     pins = pins_for(changes, answer.held_back) if causes else None
     suspects = changes.listed(answer.suspects) if answer.verdict == "inconclusive" else []
     with_foundation = changes.carried if FOUNDATION in changes.by_key else []
@@ -56,7 +59,7 @@ def _step(number: int, step: Step, changes: Changes) -> BisectStep:
 
 
 def _describe(applied: Sequence[str], all_keys: Collection[str]) -> str:
-    """Names a step's environment from the end that is nearer to it."""
+    """Describes a step's environment by how it differs from GOOD or from BAD, whichever is shorter."""
     left_out = [key for key in all_keys if key not in applied]
     if not applied:
         return "GOOD"
@@ -80,14 +83,25 @@ def _why_no_answer(answer: Answer, steps: Sequence[Step]) -> EnvbuildError | Non
         hint = "Run it on a host where BAD fails. If it fails only now and then, give --repeat N."
         return Refused("bad-passes", "BAD passes here.", hint)
     if answer.verdict == "flaky":
-        same = [(number, step) for number, step in enumerate(steps, 1) if set(step.changes) == answer.suspects]
-        results = ", ".join(f"step {number} {step.result}" for number, step in same)
-        hint = "If only BAD fails now and then, give --repeat N: an environment then has to pass N times in a row."
-        return Refused("flaky", f"The result is flaky. One environment gave two results: {results}.", hint)
+        return _flaky_error(answer, steps)
     if answer.verdict == "inconclusive":
-        skipped = next(step for step in reversed(steps) if step.result == "skipped")
-        what = "Steps that the answer depends on" if answer.suspects else skipped.purpose.upper()
-        message = f"{what} could not run: {skipped.detail}"
-        hint = "The same command tries them again, on a cluster's same node. --restart begins anew, on any node."
-        return Unavailable("inconclusive", message, hint)
+        return _inconclusive_error(answer, steps)
     return None
+
+
+def _flaky_error(answer: Answer, steps: Sequence[Step]) -> Refused:
+    results = []
+    for number, step in enumerate(steps, 1):
+        if set(step.changes) == answer.suspects:
+            results.append(f"step {number} {step.result}")
+    hint = "If only BAD fails now and then, give --repeat N: an environment then has to pass N times in a row."
+    return Refused("flaky", f"The result is flaky. One environment gave two results: {', '.join(results)}.", hint)
+
+
+def _inconclusive_error(answer: Answer, steps: Sequence[Step]) -> Unavailable:
+    skipped = [step for step in steps if step.result == "skipped"]
+    last = skipped[-1]
+    # With no suspects, the search stopped at GOOD or at BAD, and the step's purpose says which.
+    subject = "Steps that the answer depends on" if answer.suspects else last.purpose.upper()
+    hint = "Run the same command to try again. On a cluster it uses the same node; --restart starts over on any node."
+    return Unavailable("inconclusive", f"{subject} could not run: {last.detail}", hint)
