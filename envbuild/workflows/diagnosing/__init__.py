@@ -1,0 +1,1 @@
+"""The findings of `doctor`, with a module for each subject."""
