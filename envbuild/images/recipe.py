@@ -1,7 +1,6 @@
 """The result of rendering a cell. The store keeps it, so that a render with unchanged inputs plans nothing again."""
 
 from dataclasses import asdict, dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +52,6 @@ class RecipeInputs:
         return digest_of(vars(self))
 
 
-@cache
 def _code_identity() -> list[object]:
     """Identify the parts of envbuild itself that a recipe depends on."""
     templates = [files.sha256_of(path) for path in sorted((DATA / "templates").glob("*.j2"))]
