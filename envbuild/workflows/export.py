@@ -9,6 +9,7 @@ from envbuild.results import Contents, ExportedImage, ExportResult
 from envbuild.session import Session
 from envbuild.workflows import as_results
 from envbuild.workflows.exporting.archive import export_archive
+from envbuild.workflows.exporting.selection import select
 from envbuild.workflows.exporting.sif import export_sif
 
 
@@ -32,22 +33,16 @@ def export(session: Session, refs: Sequence[str], path: Path, options: ExportOpt
 def _as_archive(session: Session, refs: Sequence[str], path: Path, options: ExportOptions) -> ExportResult:
     if not refs and not options.inputs:
         raise BadInput("usage", "There is nothing to export.", "Give a REF, --inputs MATRIX, or both.")
-    bundle = export_archive(
-        session,
-        refs,
-        path,
-        evidence_only=options.evidence_only,
-        inputs=options.inputs,
-        without=options.without,
-        keep=options.keep,
-    )
+    with session.using_store():
+        selection = select(session, refs, options.without, evidence_only=options.evidence_only, keep=options.keep)
+        bundle = export_archive(session, selection, options.inputs, path)
     return ExportResult(
         file=str(path),
         size=path.stat().st_size,
         manifests=[manifest["id"] for manifest in bundle.manifests],
         images=[ExportedImage(manifest_id, f"sha256:{sha256}") for manifest_id, sha256 in bundle.published.items()],
         channels=[history.name for history in bundle.channels],
-        signatures=sum(map(len, bundle.signatures.values())),
+        signatures=sum(len(hashes) for hashes in bundle.signatures.values()),
         without=bundle.without,
         contents=Contents(images=len(bundle.copies), locked_files=len(bundle.inputs), evidence=len(bundle.evidence)),
     )

@@ -14,9 +14,9 @@ from envbuild.releases.signing.verifier import Verifier
 from envbuild.session import Session
 from envbuild.workflows import as_results
 from envbuild.workflows.importing.contents import read_contents
-from envbuild.workflows.importing.into_home import import_here
-from envbuild.workflows.importing.into_registry import channel_in, import_to
-from envbuild.workflows.importing.signed import signed_part
+from envbuild.workflows.importing.into_home import import_into_home
+from envbuild.workflows.importing.into_registry import channel_in, import_into_registry
+from envbuild.workflows.importing.signed import keep_only_signed
 from envbuild.workflows.reading.records import describe
 from envbuild.workflows.reading.result import show_result
 from envbuild.workflows.releasing.pushing import Pushed, open_repository
@@ -27,6 +27,7 @@ def import_(session: Session, path: Path, to: str | None, keys: Keys, *, with_hi
     verifier = Verifier(keys) if keys else None
 
     def name_here(history: ChannelHistory) -> ImageName:
+        """The name that an exported channel has after the import."""
         return channel_in(repository, history) if repository else channel_name(history.name)
 
     file = ExportFile(path)
@@ -37,12 +38,12 @@ def import_(session: Session, path: Path, to: str | None, keys: Keys, *, with_hi
         if not with_history:
             contents = replace(contents, histories=[])
         if verifier:
-            contents = signed_part(session, contents, verifier, name_here)
+            contents = keep_only_signed(session, contents, verifier, name_here)
         channels = [str(name_here(history)) for history in contents.histories]
         if repository:
-            pushed = import_to(session, contents, repository, verifier)
+            pushed = import_into_registry(session, contents, repository, verifier)
         else:
-            diverged = import_here(session, contents)
+            diverged = import_into_home(session, contents)
 
     bundle = file.bundle
     return results.ImportResult(
@@ -50,7 +51,7 @@ def import_(session: Session, path: Path, to: str | None, keys: Keys, *, with_hi
         asked=[manifest.id for manifest in contents.asked],
         histories=channels,
         channel=channels[0] if channels else None,
-        pushed=[results.PushedImage(one.manifest.id, str(one.ref), str(one.pinned)) for one in pushed],
+        pushed=[results.PushedImage(image.manifest.id, str(image.ref), str(image.pinned)) for image in pushed],
         contents=results.Contents(
             images=len(bundle.copies), locked_files=len(bundle.inputs), evidence=len(bundle.evidence)
         ),
@@ -63,8 +64,9 @@ def import_(session: Session, path: Path, to: str | None, keys: Keys, *, with_hi
 def _show_first(
     session: Session, manifests: Sequence[Manifest], registry_channels: Sequence[str]
 ) -> results.ShowResult | None:
+    """What `show` says about the first environment. The result of an import has those fields too."""
     if not manifests:
         return None
-    remote = [open_channel(session, name) for name in registry_channels]
-    (record,) = describe(session, [manifests[0]], remote)
+    opened = [open_channel(session, name) for name in registry_channels]
+    (record,) = describe(session, [manifests[0]], opened)
     return show_result(record)

@@ -1,4 +1,4 @@
-"""list: what is on record in this home or in a repository, and which of it is approved."""
+"""list: the environments in this home or in a repository, and the channels that have released them."""
 
 from collections.abc import Sequence
 
@@ -11,13 +11,18 @@ from envbuild.workflows.reading.records import Record
 
 
 def list_(session: Session, repository: str | None, holding: Sequence[str], *, live: bool) -> ListResult:
-    filters = Filters([Holding.parse(text) for text in holding], live)
-    listing = list_home(session, filters) if repository is None else list_repository(session, repository, filters)
+    filters = Filters(holding=[Holding.parse(text) for text in holding], live=live)
+    if repository is None:
+        listing = list_home(session, filters)
+        live_channels = None
+    else:
+        listing = list_repository(session, repository, filters)
+        live_channels = [result.live_channel(channel) for channel in listing.channels]
     return ListResult(
         manifests=[_summary(record, listing.repository, filters) for record in listing.records],
         channels=listing.channel_names,
         repository=listing.repository,
-        live=list(map(result.live_channel, listing.channels)) if listing.repository else None,
+        live=live_channels,
         error=listing.error,
     )
 
@@ -25,5 +30,6 @@ def list_(session: Session, repository: str | None, holding: Sequence[str], *, l
 def _summary(record: Record, repository: str | None, filters: Filters) -> ManifestSummary:
     summary = result.summary(record, repository)
     if filters.holding:
-        summary.holding = [HeldPackage(*held) for held in filters.found_in(record.manifest)]
+        packages = filters.matching_packages(record.manifest)
+        summary.holding = [HeldPackage(package.kind, package.name, package.version) for package in packages]
     return summary

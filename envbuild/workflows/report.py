@@ -15,16 +15,17 @@ from envbuild.workflows.reporting.pages import Page
 def report(
     session: Session, subject: str, repository: str | None, folder: Path, format_name: str, language: str | None
 ) -> results.ReportResult:
+    # This comes first, so that a bad option is reported before any registry is read.
     page = Page(folder, format_name, language)
     gathered = gather(session, subject, repository)
     page.write(gathered)
     return results.ReportResult(
         report=str(page.path),
         repository=gathered.repository,
-        cells=list(map(_cell, gathered.cells)),
+        cells=[_cell(cell) for cell in gathered.cells],
         manifests=[_summary(record, gathered.repository) for record in gathered.records],
         channels=[channel.state.name for channel in gathered.channels],
-        live=list(map(_channel, gathered.channels)),
+        live=[_channel(channel) for channel in gathered.channels],
         error=gathered.error,
     )
 

@@ -6,11 +6,12 @@ from envbuild.model.manifest import Manifest
 from envbuild.model.names import ImageName
 from envbuild.model.release import Release
 from envbuild.model.trust import Keys
+from envbuild.releases.channel import Channel
 from envbuild.releases.channels import open_channel
 from envbuild.releases.copies import pinned_in
 from envbuild.releases.signing.verifier import Verifier
 from envbuild.runners.kinds import kind_of
-from envbuild.runners.kubernetes.rollout import Rollout, Target
+from envbuild.runners.kubernetes.rollout import Plan, Rollout, Target
 from envbuild.runners.kubernetes.runner import KubernetesRunner
 from envbuild.runners.running import CHANNEL_KEY
 from envbuild.session import Session
@@ -31,25 +32,20 @@ def rollout(
     require_registry(channel)
     live = live_release(channel)
     manifest = channel.manifest(live.manifest)
-    # By the release's own tag: the channel's may have been moved by hand.
+    # The digest comes from the release's pushed tag, because the channel's tag may have been moved by hand.
     image = pinned_in(session.repository(channel.name), manifest)
     if keys:
         _require_signed(SignedChannel(channel, Verifier(keys)), live, manifest, image)
 
     change = Rollout(runner.workloads, channel.name, image)
     plan = change.plan()
-    targets = plan.targets
-    for workload in plan.mislabelled:
-        why = f"`{CHANNEL_KEY}: {workload.channel}` names no channel of {channel.name.repository}"
-        session.progress.warn(f"{workload} is left as it is: {why}. Write the channel in full.")
-    if not targets:
-        session.progress.warn(f"No workload has the annotation `{CHANNEL_KEY}: {channel}`.")
+    _warn_of_annotations(channel, plan)
     if not dry_run:
         session.progress.say(f"rolling out release {live.number} on {runner.workloads.address}")
-        for target in targets:
+        for target in plan.targets:
             _apply(session, change, target)
         with session.progress.task(f"waiting for the pods, for up to {timeout:g} s"):
-            change.wait(targets, timeout)
+            change.wait(plan.targets, timeout)
     return results.RolloutResult(
         channel=str(channel),
         engine=runner.workloads.address,
@@ -57,10 +53,10 @@ def rollout(
         release=live.number,
         pinned=str(image),
         dry_run=dry_run,
-        workloads=[results.Workload.from_json(target.as_json()) for target in targets],
+        workloads=[results.Workload.from_json(target.as_json()) for target in plan.targets],
         jobs=[results.RunningJob.from_json(job.as_json() | {"images": job.images}) for job in plan.jobs],
         labels=as_results.labels(manifest),
-        error=_incomplete_error(str(channel), live, targets),
+        error=_incomplete_error(str(channel), live, plan.targets),
     )
 
 
@@ -74,11 +70,21 @@ def _incomplete_error(channel: str, live: Release, targets: list[Target]) -> Ref
     return Refused("rollout-incomplete", "\n".join(lines), hint)
 
 
-def _require_signed(signed: SignedChannel, live: Release, manifest: Manifest, image: ImageName) -> None:
-    if not signed.history.has(live):
-        back = f"Otherwise `envbuild rollback {signed.channel} --sign KEY` goes one release further back."
-        raise signed.refusal(live, f"{signed.how_to_sign(live)} {back}")
-    require_signed_image(signed.verifier, signed.channel.session.repository(image), manifest, image.digest or "")
+def _require_signed(signed_channel: SignedChannel, live: Release, manifest: Manifest, image: ImageName) -> None:
+    channel = signed_channel.channel
+    if not signed_channel.history.has(live):
+        otherwise = f"Otherwise `envbuild rollback {channel} --sign KEY` goes one release further back."
+        raise signed_channel.refusal(live, f"{signed_channel.how_to_sign(live)} {otherwise}")
+    require_signed_image(signed_channel.verifier, channel.session.repository(image), manifest, image.digest or "")
+
+
+def _warn_of_annotations(channel: Channel, plan: Plan) -> None:
+    warn = channel.session.progress.warn
+    for workload in plan.mislabelled:
+        reason = f"`{CHANNEL_KEY}: {workload.channel}` names no channel of {channel.name.repository}"
+        warn(f"{workload} is left as it is: {reason}. Write the channel in full.")
+    if not plan.targets:
+        warn(f"No workload has the annotation `{CHANNEL_KEY}: {channel}`.")
 
 
 def _apply(session: Session, change: Rollout, target: Target) -> None:

@@ -1,7 +1,7 @@
 """show: a manifest with its evidence and its releases, or the same in another tool's format."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
 from envbuild.errors import BadInput, Refused, Unavailable
@@ -13,8 +13,8 @@ from envbuild.results import ShowResult
 from envbuild.runners.options import DeviceRequest, Site
 from envbuild.session import Session
 from envbuild.workflows import formats
-from envbuild.workflows.reading.records import Record, asked_briefly, describe
-from envbuild.workflows.reading.refs import channel_of, in_registry, look_up_with_evidence
+from envbuild.workflows.reading.records import Record, describe, open_with_short_timeouts
+from envbuild.workflows.reading.refs import channel_of, in_registry, last_release_of, look_up_with_evidence
 from envbuild.workflows.reading.result import show_result
 
 _FORMATS = ("cyclonedx", "requirements", "kubernetes", "sbatch")
@@ -55,34 +55,41 @@ def _as_requirements(manifest: Manifest) -> str:
 
 def _record_with_releases(session: Session, ref: str) -> Record:
     manifest = look_up_with_evidence(session, ref)
-    remote = _remote_channels(session, ref, manifest)
-    (record,) = describe(session, [manifest], remote)
-    return replace(record, releases=dict(_last_releases(manifest, [*channels.on_engines(session), *remote])))
+    registry_channels = _registry_channels(session, ref, manifest)
+    (record,) = describe(session, [manifest], registry_channels)
+    releases = _last_releases(manifest, [*channels.on_engines(session), *registry_channels])
+    return replace(record, releases=releases)
 
 
-def _remote_channels(session: Session, ref: str, manifest: Manifest) -> list[Channel]:
-    """Those that may have released it. A REF that is a channel waits for no other channel's registry."""
-    if named := channel_of(session, ref):
-        return [named] if named.name.registry else []
-    beside = []
+def _registry_channels(session: Session, ref: str, manifest: Manifest) -> list[Channel]:
+    """The channels in registries that may have released the environment."""
+    if channel := channel_of(session, ref):
+        # The user has asked about one channel, and should not wait for the registries of others.
+        return [channel] if channel.name.registry else []
+
+    same_repository = []
     if name := in_registry(ref, manifest):
-        beside = channels.in_repository(session, session.repository(name))
-    released_to = [
-        name
-        for name in channels.in_registries(session)
-        if name not in map(str, beside)
-        and any(release.manifest == manifest.id for release in session.ledger.releases(name))
-    ]
-    return [*beside, *asked_briefly(session, released_to)]
+        same_repository = channels.in_repository(session, session.repository(name))
+    already_listed = {str(channel) for channel in same_repository}
+
+    released_from_here = []
+    for channel_name in channels.in_registries(session):
+        if channel_name in already_listed:
+            continue
+        if any(release.manifest == manifest.id for release in session.ledger.releases(channel_name)):
+            released_from_here.append(channel_name)
+    return [*same_repository, *open_with_short_timeouts(session, released_from_here)]
 
 
-def _last_releases(manifest: Manifest, among: Iterable[Channel]) -> Iterator[tuple[str, Release]]:
-    for channel in among:
+def _last_releases(manifest: Manifest, candidates: Iterable[Channel]) -> dict[str, Release]:
+    """By channel name, the newest release that made the environment live."""
+    releases = {}
+    for channel in candidates:
         try:
-            releases = channel.history().newest_first()
-            release = next((one for one in releases if one.manifest == manifest.id), None)
+            release = last_release_of(manifest, channel.history())
         except (BadInput, Refused, Unavailable) as error:
             channel.session.progress.warn(f"The releases of {channel} are not known. {error.message}")
             continue
         if release:
-            yield str(channel), release
+            releases[str(channel)] = release
+    return releases

@@ -16,9 +16,10 @@ def export_sif(session: Session, ref: str, path: Path) -> Manifest:
         raise BadInput("usage", f"{path} is a folder.", "Give -o the name of a file, such as train.sif.")
     with session.using_store():
         manifest = resolve(session, ref)
+        # This raises if Apptainer is not installed, before any time is spent on the image.
         apptainer_program()
-        gathered = ArchivePlace()
-        StoredImage(session, manifest).copy_to(gathered)
+        archive = ArchivePlace()
+        StoredImage(session, manifest).copy_to(archive)
         with session.progress.task(f"writing {path}"):
-            write_sif(manifest.content, gathered.parts, path)
+            write_sif(manifest.content, archive.parts, path)
     return manifest

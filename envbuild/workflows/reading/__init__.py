@@ -1,1 +1,1 @@
-"""Finds manifests by their REFs, with their evidence and their channels."""
+"""Finds manifests by their REFs, and reads their evidence, channels and images. No channel is changed here."""

@@ -10,10 +10,12 @@ from envbuild.workflows.signing.guard import Guard
 
 
 def difference(session: Session, old: Manifest, new: Manifest) -> list[Change]:
-    return compare(old, new, tested_drivers(session, old, Guard()), tested_drivers(session, new, Guard()))
+    no_keys = Guard()
+    return compare(old, new, tested_drivers(session, old, no_keys), tested_drivers(session, new, no_keys))
 
 
 def tested_drivers(session: Session, manifest: Manifest, guard: Guard) -> Drivers:
+    """Evidence that cannot be read is only a warning, because it must not stop a rollback."""
     try:
         evidence = counted(session.ledger.evidence(manifest.id), guard.signed_evidence(manifest))
     except (BadInput, Unavailable) as error:

@@ -1,7 +1,7 @@
 """A manifest with its evidence and its channels, as `show`, `list` and `report` need it."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,21 +11,27 @@ from envbuild.model.coverage import Coverage, coverage_of
 from envbuild.model.evidence import Evidence, Observation
 from envbuild.model.manifest import Manifest
 from envbuild.model.release import Release
+from envbuild.places.repository import READS_AT_ONCE
 from envbuild.releases import channels
 from envbuild.releases.channel import Channel
 from envbuild.results.records import Standing
 from envbuild.session import Session
 from envbuild.tasks import in_parallel
+from envbuild.workflows.reading.refs import counts_back
 
-_CHANNELS_AT_ONCE = 8
+# For each manifest id, the REFs that name it through a channel, such as `train:prod` and `train:staging~1`.
+ChannelRefs = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
 class Record:
+    """What is known about one environment."""
+
     manifest: Manifest
     evidence: list[Evidence]
+    # The REFs that name it through a channel.
     channels: list[str]
-    # By channel, the last release that made it live. Only `show` looks for them.
+    # By channel name, the last release that made the environment live. Only `show` fills this in.
     releases: dict[str, Release] = field(default_factory=dict)
 
     @cached_property
@@ -34,10 +40,12 @@ class Record:
 
     @cached_property
     def passed_on(self) -> list[str]:
+        """The drivers on which the environment has passed."""
         return gate.proven_drivers(self.manifest, self.evidence)
 
     @cached_property
     def failed_on(self) -> list[str]:
+        """The drivers on which the environment has failed."""
         return gate.failed_drivers(self.manifest, self.evidence)
 
     @cached_property
@@ -45,14 +53,17 @@ class Record:
         return coverage_of(self.manifest, self.evidence)
 
     @property
-    def standing_failures(self) -> list[Observation]:
-        """Also those on a card that it is not for, which block nothing."""
-        return [failure for one in self.coverage for failure in one.failures]
+    def open_failures(self) -> list[Observation]:
+        """These include failures on a card that the environment is not meant for, which block nothing."""
+        failures: list[Observation] = []
+        for coverage in self.coverage:
+            failures += coverage.failures
+        return failures
 
     @property
     def live_on(self) -> list[str]:
-        """Its channels, less those of which it is only the rollback target."""
-        return [ref for ref in self.channels if "~" not in ref]
+        """The channels on which the environment is live, and not only a rollback target."""
+        return [ref for ref in self.channels if not counts_back(ref)]
 
     @property
     def standing(self) -> Standing:
@@ -61,18 +72,49 @@ class Record:
         return "passed" if self.verdict.passes else "unproven"
 
 
-def held_by_releases(session: Session, depth: int) -> dict[str, list[str]]:
-    """Manifest ids of the live releases and their next `depth` rollback targets, with the REFs that name them.
+def describe(session: Session, manifests: list[Manifest], registry_channels: Sequence[Channel] = ()) -> list[Record]:
+    return to_records(session, manifests, live_refs(session, registry_channels))
 
-    No registry is asked: of a channel there, these are as this home last left them.
+
+def to_records(session: Session, manifests: list[Manifest], refs: ChannelRefs) -> list[Record]:
+    records = []
+    for manifest in manifests:
+        records.append(Record(manifest, session.ledger.evidence(manifest.id), refs.get(manifest.id, [])))
+    return records
+
+
+def live_refs(session: Session, registry_channels: Sequence[Channel]) -> ChannelRefs:
+    """The live release and the rollback target of each channel on an engine, and of each given channel.
+
+    Other channels in registries are left out, because only a registry knows what is live there.
+    """
+    all_channels = [*channels.on_engines(session), *registry_channels]
+    lineages = in_parallel(_live_and_target, all_channels, READS_AT_ONCE)
+    names = [str(channel) for channel in all_channels]
+    return channel_refs(dict(zip(names, lineages, strict=True)), depth=1)
+
+
+def _live_and_target(channel: Channel) -> list[Release]:
+    try:
+        return list(itertools.islice(channel.history().lineage(), 2))
+    except (BadInput, Refused, Unavailable) as error:
+        channel.session.progress.warn(f"What is live on {channel} is not known. {error.message}")
+        return []
+
+
+def held_by_releases(session: Session, depth: int) -> ChannelRefs:
+    """The live release of each channel, and its next `depth` rollback targets.
+
+    This asks no registry. A channel in a registry is taken to be as this home last left it.
     """
     lineages = {str(channel): channel.history().lineage() for channel in channels.on_engines(session)}
     for name in channels.in_registries(session):
-        lineages[name] = _own_lineage(session.ledger.releases(name))
-    return refs_of(lineages.items(), depth)
+        lineages[name] = _lineage_among(session.ledger.releases(name))
+    return channel_refs(lineages, depth)
 
 
-def _own_lineage(releases: Sequence[Release]) -> Iterator[Release]:
+def _lineage_among(releases: Sequence[Release]) -> Iterator[Release]:
+    """Follows the parents from the newest release, until it reaches a release that is not in the list."""
     unvisited = {release.number: release for release in releases}
     number = max(unvisited, default=None)
     while number in unvisited:
@@ -81,37 +123,18 @@ def _own_lineage(releases: Sequence[Release]) -> Iterator[Release]:
         number = release.parent
 
 
-def refs_of(lineages: Iterable[tuple[str, Iterable[Release]]], depth: int) -> dict[str, list[str]]:
-    refs: dict[str, list[str]] = {}
-    for channel, lineage in lineages:
-        for back, release in enumerate(itertools.islice(lineage, depth + 1)):
-            refs.setdefault(release.manifest, []).append(f"{channel}~{back}" if back else channel)
+def channel_refs(lineages: Mapping[str, Iterable[Release]], depth: int) -> ChannelRefs:
+    """`lineages` has, for each channel name, the live release followed by one rollback target after another."""
+    refs: ChannelRefs = {}
+    for channel, lineage in lineages.items():
+        for steps_back, release in enumerate(itertools.islice(lineage, depth + 1)):
+            ref = f"{channel}~{steps_back}" if steps_back else channel
+            refs.setdefault(release.manifest, []).append(ref)
     return refs
 
 
-def describe(session: Session, manifests: list[Manifest], remote: Sequence[Channel] = ()) -> list[Record]:
-    return with_refs(session, manifests, live_refs(session, remote))
-
-
-def with_refs(session: Session, manifests: list[Manifest], refs: dict[str, list[str]]) -> list[Record]:
-    return [Record(one, session.ledger.evidence(one.id), refs.get(one.id, [])) for one in manifests]
-
-
-def live_refs(session: Session, remote: Sequence[Channel]) -> dict[str, list[str]]:
-    """Of this home's channels, and those in registries that are given: memory cannot tell what is live there."""
-
-    def live_and_target(channel: Channel) -> tuple[str, list[Release]]:
-        try:
-            return str(channel), list(itertools.islice(channel.history().lineage(), 2))
-        except (BadInput, Refused, Unavailable) as error:
-            session.progress.warn(f"What is live on {channel} is not known. {error.message}")
-            return str(channel), []
-
-    return refs_of(in_parallel(live_and_target, [*channels.on_engines(session), *remote], _CHANNELS_AT_ONCE), 1)
-
-
-def asked_briefly(session: Session, names: Iterable[str]) -> list[Channel]:
-    """A registry that is down costs a warning, and little time."""
+def open_with_short_timeouts(session: Session, names: Iterable[str]) -> list[Channel]:
+    """Opens channels in registries that the user has not asked about. A registry that is down costs little time."""
     opened = [channels.open_channel(session, name) for name in names]
     for channel in opened:
         session.repository(channel.name).be_brief()

@@ -20,7 +20,7 @@ def summary(record: Record, repository: str | None = None) -> results.ManifestSu
         tested=bool(record.evidence),
         drivers=record.passed_on,
         failed_drivers=record.failed_on,
-        failures=list(map(_failure, record.verdict.blocking)),
+        failures=[_failure(failure) for failure in record.verdict.blocking],
         channels=record.channels,
         ref=f"{repository}:{manifest.tag}" if repository else None,
     )

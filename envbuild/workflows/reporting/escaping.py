@@ -1,4 +1,4 @@
-"""Keeps users' text from becoming markup. A template applies these to every value that it prints."""
+"""Keeps users' text from becoming markup. A template passes every value that it prints through this module."""
 
 import re
 
@@ -6,31 +6,35 @@ from markupsafe import Markup
 
 from envbuild.display.text import harmless
 
-# Every dialect of Markdown takes a backslash before these. An underscore inside a word means nothing.
+# Every dialect of Markdown lets a backslash escape these characters. An underscore inside a word needs no escape.
 _BY_BACKSLASH = r"[\\`*\[\]{}#]|(?<![^\W_])_|_(?![^\W_])"
-# HTML, tables, strike-through, formulas, and what GitHub would make a link of. An entity is text in every dialect.
+# These start HTML, a table cell, strike-through, a formula, or a link on GitHub. They are written as HTML entities,
+# which every dialect shows as text.
 _BY_ENTITY = r"[&<>|~$]|:(?=//)|(?<=www)\."
-_MARKDOWN_SIGN = re.compile(f"(?P<by_backslash>{_BY_BACKSLASH})|{_BY_ENTITY}", re.IGNORECASE)
+_MARKDOWN_SYNTAX = re.compile(f"(?P<by_backslash>{_BY_BACKSLASH})|{_BY_ENTITY}", re.IGNORECASE)
 
 
 def for_html(value: object) -> object:
-    """Jinja escapes the rest. A character that turns the direction of writing would disguise a name."""
+    """Replaces characters that could disguise a name, such as a change of writing direction. Jinja escapes the rest."""
     return value if isinstance(value, Markup) else harmless(str(value))
 
 
 def for_markdown(value: object) -> Markup:
-    """On one line. A template never begins a line with it, where `-` or `1.` would start a list."""
+    """The value as plain text on one line. It must not begin a line, because `-` and `1.` are not escaped."""
     if isinstance(value, Markup):
         return value
-    return Markup(_MARKDOWN_SIGN.sub(_escaped, _one_line(value)))
+    return Markup(_MARKDOWN_SYNTAX.sub(_escape, _one_line(value)))
 
 
-def _escaped(sign: re.Match[str]) -> str:
-    return f"\\{sign[0]}" if sign["by_backslash"] else f"&#{ord(sign[0])};"
+def _escape(match: re.Match[str]) -> str:
+    character = match[0]
+    if match["by_backslash"]:
+        return f"\\{character}"
+    return f"&#{ord(character)};"
 
 
 def as_code(value: object) -> Markup:
-    """Markdown for a name. One that could end a code span, or a table's cell, is written as plain text."""
+    """A name as a Markdown code span. A name that could end the span, or a table's cell, is written as plain text."""
     text = _one_line(value)
     return Markup(f"`{text}`") if re.fullmatch(r"[\w .:/@~+=-]+", text) else for_markdown(text)
 

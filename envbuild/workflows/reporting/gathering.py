@@ -1,12 +1,11 @@
-"""Gathers what a matrix or a repository has to tell colleagues."""
+"""Collects the data of a report: cells, environments, channels and their histories."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from envbuild.errors import BadInput, EnvbuildError, Refused, Unavailable
-from envbuild.matrix.load import LoadedMatrix, load_matrix
+from envbuild.matrix.load import load_matrix
 from envbuild.model.difference import Change
 from envbuild.model.document import now
 from envbuild.model.manifest import Manifest
@@ -19,7 +18,7 @@ from envbuild.session import Session
 from envbuild.tasks import in_parallel
 from envbuild.workflows.reading import listing, records
 from envbuild.workflows.reading.difference import difference
-from envbuild.workflows.reading.histories import read_history
+from envbuild.workflows.reading.histories import ChannelReleases, read_history
 from envbuild.workflows.reading.listing import Listing, LiveChannel
 from envbuild.workflows.reading.records import Record
 from envbuild.workflows.reporting.cells import ReportedCell, cells_of_matrix, cells_on_record
@@ -30,9 +29,9 @@ _CHANNELS_AT_ONCE = 4
 @dataclass(frozen=True)
 class ReportedRelease:
     release: Release
-    # None if its record is gone.
+    # None if the manifest's record is lost.
     manifest: Manifest | None
-    # What was live before it, and what differs from that.
+    # The environment that was live before this release, and the changes since then.
     previous: Manifest | None
     changes: list[Change]
 
@@ -55,93 +54,126 @@ class Report:
     cells: list[ReportedCell]
     records: list[Record]
     channels: list[ReportedChannel]
-    # A page outlives the command, so it has to carry them.
+    # The command's warnings. They are printed on the page, because its readers do not see the command's output.
     warnings: list[str]
     error: EnvbuildError | None
 
 
 def gather(session: Session, subject: str, repository: str | None) -> Report:
-    """`repository` gives a matrix the records of a registry, in place of this home's."""
-    if not _is_repository(subject):
-        matrix = load_matrix(Path(subject))
-        found = _in_home(session, matrix) if repository is None else _in_repository(session, repository)
-        last_rendered = session.ledger.latest(matrix.name) if repository is None else []
-        return _report(session, matrix.name, cells_of_matrix(matrix, found.records, last_rendered), found)
-    if repository is not None:
-        raise BadInput("usage", "--repository goes with a matrix.", f"Leave it out, to report on {subject}.")
-    found = _in_repository(session, subject)
-    return _report(session, subject, cells_on_record(found.records), found)
+    """`subject` is a matrix or a repository. A matrix's records come from `repository`, or else from the home."""
+    if _is_repository(subject):
+        if repository is not None:
+            raise BadInput("usage", "--repository goes with a matrix.", f"Leave it out, to report on {subject}.")
+        found = _list_repository(session, subject)
+        return _report(session, subject, cells_on_record(found.records), found)
+
+    matrix = load_matrix(Path(subject))
+    if repository is None:
+        found = _list_home(session, matrix.name)
+        last_rendered = session.ledger.latest(matrix.name)
+    else:
+        found = _list_repository(session, repository)
+        last_rendered = []
+    return _report(session, matrix.name, cells_of_matrix(matrix, found.records, last_rendered), found)
 
 
 def _is_repository(subject: str) -> bool:
     if Path(subject).is_file() or subject.endswith((".yaml", ".yml")):
         return False
-    # An address with a scheme or a login is refused as a repository, which repeats no secret.
     if "://" in subject or "@" in subject:
+        # This may contain a password. The error for a bad repository hides that, and the error for a file would not.
         return True
     return ImageName.is_valid(subject) and bool(ImageName.parse(subject).registry)
 
 
-def _in_repository(session: Session, repository: str) -> Listing:
+def _list_repository(session: Session, repository: str) -> Listing:
     return listing.list_repository(session, repository, listing.Filters())
 
 
-def _in_home(session: Session, matrix: LoadedMatrix) -> Listing:
-    """The environments of that name, and the channels that hold one of them."""
-    remote = records.asked_briefly(session, channels.in_registries(session))
+def _list_home(session: Session, matrix_name: str) -> Listing:
+    """The matrix's environments in this home, and the channels on which one of them is live or the rollback target."""
+    registry_channels = records.open_with_short_timeouts(session, channels.in_registries(session))
+    candidates = [*channels.on_engines(session), *registry_channels]
+    states = in_parallel(lambda channel: _read_if_of_matrix(channel, matrix_name), candidates, _CHANNELS_AT_ONCE)
+    live_channels = [state for state in states if state]
 
-    def if_ours(channel: Channel) -> LiveChannel | None:
-        try:
-            state = listing.live_channel(channel)
-            held = [channel.manifest(one.manifest) for one in state.lineage] if state else []
-            if matrix.name not in {manifest.name for manifest in held}:
-                return None
-            for manifest in held:
-                channel.fetch_evidence(manifest)
-            return state
-        except (BadInput, Refused, Unavailable) as error:
-            session.progress.warn(f"What is live on {channel} is not known. {error.message}")
-            return None
-
-    live = list(filter(None, in_parallel(if_ours, [*channels.on_engines(session), *remote], _CHANNELS_AT_ONCE)))
-    refs = records.refs_of(((one.name, one.lineage) for one in live), 1)
-    manifests = [one for one in session.ledger.manifests() if one.name == matrix.name or one.id in refs]
-    return Listing(records.with_refs(session, manifests, refs), [one.name for one in live], channels=live)
-
-
-def _report(session: Session, title: str, cells: list[ReportedCell], found: Listing) -> Report:
-    reported = in_parallel(lambda state: _with_history(session, state), found.channels, _CHANNELS_AT_ONCE)
-    damage = [channel.damage for channel in reported if channel.damage]
-    for error in damage:
-        session.progress.warn(error.message)
-    first_error = found.error or next(iter(damage), None)
-    return Report(
-        title, found.repository, now(), cells, found.records, reported, session.progress.warnings, first_error
+    refs = listing.refs_of(live_channels)
+    manifests = []
+    for manifest in session.ledger.manifests():
+        if manifest.name == matrix_name or manifest.id in refs:
+            manifests.append(manifest)
+    return Listing(
+        records=records.to_records(session, manifests, refs),
+        channel_names=[state.name for state in live_channels],
+        channels=live_channels,
     )
 
 
-def _with_history(session: Session, state: LiveChannel) -> ReportedChannel:
-    found = read_history(state.channel)
-    history = [(release, found.manifests.get(release.manifest)) for release in found.releases]
-    return ReportedChannel(state, _pinned(state), _with_changes(session, history), found.damage)
+def _read_if_of_matrix(channel: Channel, matrix_name: str) -> LiveChannel | None:
+    """Also fetches the evidence of the channel's live release and rollback target."""
+    try:
+        state = listing.read_live_channel(channel)
+        if not state:
+            return None
+        manifests = [channel.manifest(release.manifest) for release in state.lineage]
+        if not any(manifest.name == matrix_name for manifest in manifests):
+            return None
+        for manifest in manifests:
+            channel.fetch_evidence(manifest)
+        return state
+    except (BadInput, Refused, Unavailable) as error:
+        channel.session.progress.warn(f"What is live on {channel} is not known. {error.message}")
+        return None
 
 
-def _with_changes(session: Session, history: Sequence[tuple[Release, Manifest | None]]) -> list[ReportedRelease]:
+def _report(session: Session, title: str, cells: list[ReportedCell], found: Listing) -> Report:
+    reported_channels = in_parallel(_reported_channel, found.channels, _CHANNELS_AT_ONCE)
+    first_error = found.error
+    for channel in reported_channels:
+        if channel.damage:
+            session.progress.warn(channel.damage.message)
+            first_error = first_error or channel.damage
+    return Report(
+        title=title,
+        repository=found.repository,
+        time=now(),
+        cells=cells,
+        records=found.records,
+        channels=reported_channels,
+        warnings=session.progress.warnings,
+        error=first_error,
+    )
+
+
+def _reported_channel(state: LiveChannel) -> ReportedChannel:
+    history = read_history(state.channel)
+    return ReportedChannel(
+        state=state,
+        pinned=_pinned_name(state),
+        releases=_releases_with_changes(state.channel.session, history),
+        damage=history.damage,
+    )
+
+
+def _releases_with_changes(session: Session, history: ChannelReleases) -> list[ReportedRelease]:
+    """Newest first."""
     releases = []
     previous: Manifest | None = None
-    for one, manifest in history:
+    for release in history.releases:
+        manifest = history.manifests.get(release.manifest)
         changes = difference(session, previous, manifest) if previous and manifest else []
-        releases.append(ReportedRelease(one, manifest, previous, changes))
+        releases.append(ReportedRelease(release, manifest, previous, changes))
         previous = manifest
-    return releases[::-1]
+    return list(reversed(releases))
 
 
-def _pinned(state: LiveChannel) -> str | None:
-    """By the permanent tag, since the channel's own may have drifted."""
+def _pinned_name(state: LiveChannel) -> str | None:
+    """The digest comes from the live release's pushed tag, because the channel's tag may have drifted."""
     channel = state.channel
     if not channel.name.registry:
         return None
-    repository, manifest = channel.session.repository(channel.name), channel.manifest(state.live.manifest)
+    repository = channel.session.repository(channel.name)
+    manifest = channel.manifest(state.live.manifest)
     # Reading the channel has already warned of a policy that keeps the image from being pulled.
     with suppress(Blocked):
         if image := repository.for_platform(manifest.tag, manifest.platform):

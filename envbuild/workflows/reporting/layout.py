@@ -1,4 +1,4 @@
-"""A report, arranged for its templates."""
+"""Sorts, groups and numbers a report's data for its templates."""
 
 from collections import Counter
 from functools import cached_property
@@ -20,11 +20,17 @@ from envbuild.workflows.reporting.grid import Grid, grids_of, natural_order
 
 
 def _known_issues(cell: Cell) -> list[Reason]:
-    """Those of a cell that cannot work anyway would only crowd the grid."""
+    """A rejected cell cannot work anyway, and its known issues would only crowd the grid."""
     return [] if cell.verdict == "rejected" else cell.notes
 
 
+def _by_name_and_version(package: Held) -> tuple[str, list[list[str]]]:
+    return package.name, natural_order([package.version])
+
+
 class Layout:
+    """The templates in templates/report call this class as `layout`."""
+
     def __init__(self, report: Report) -> None:
         self._report = report
         self.by_id = {record.manifest.id: record for record in report.records}
@@ -35,77 +41,98 @@ class Layout:
 
     @cached_property
     def verdicts(self) -> Counter[str]:
-        return Counter(one.cell.verdict for one in self._report.cells)
+        return Counter(reported.cell.verdict for reported in self._report.cells)
 
     @cached_property
     def reasons(self) -> dict[Reason, int]:
-        """Each is told once, under a number. Known issues come after the reasons for verdicts."""
-        cells = [one.cell for one in self._report.cells]
-        reasons = [reason for cell in cells for reason in cell.reasons]
-        notes = [note for cell in cells for note in _known_issues(cell)]
-        return {reason: number for number, reason in enumerate(dict.fromkeys([*reasons, *notes]), 1)}
+        """Gives each reason a footnote number. The reasons for verdicts come first, and then the known issues."""
+        reasons: list[Reason] = []
+        known_issues: list[Reason] = []
+        for reported in self._report.cells:
+            reasons += reported.cell.reasons
+            known_issues += _known_issues(reported.cell)
+        distinct = dict.fromkeys(reasons + known_issues)
+        return {reason: number for number, reason in enumerate(distinct, start=1)}
 
-    def reason_numbers(self, one: ReportedCell) -> str:
-        numbers = sorted(self.reasons[reason] for reason in (*one.cell.reasons, *_known_issues(one.cell)))
+    def reason_numbers(self, reported: ReportedCell) -> str:
+        reasons = [*reported.cell.reasons, *_known_issues(reported.cell)]
+        numbers = sorted(self.reasons[reason] for reason in reasons)
         return ", ".join(map(str, numbers))
 
     @cached_property
     def records(self) -> list[Record]:
-        """What is live, then the rollback targets, then the rest; of each, the newest first."""
-        newest_first = self._report.records[::-1]
+        """The live environments, then the rollback targets, then the rest. In each group, the newest comes first."""
+        newest_first = reversed(self._report.records)
         return sorted(newest_first, key=lambda record: (not record.live_on, not record.channels))
 
     @cached_property
     def drivers_and_cards(self) -> list[DriverAndCard]:
-        return sorted({one.where for record in self.records for one in record.coverage}, key=natural_order)
+        """The columns of the table of evidence."""
+        columns: set[DriverAndCard] = set()
+        for record in self.records:
+            columns.update(coverage.where for coverage in record.coverage)
+        return sorted(columns, key=natural_order)
 
     def coverage_row(self, record: Record) -> list[Coverage | None]:
-        by_place = {one.where: one for one in record.coverage}
-        return [by_place.get(where) for where in self.drivers_and_cards]
+        by_column = {coverage.where: coverage for coverage in record.coverage}
+        return [by_column.get(column) for column in self.drivers_and_cards]
 
     def short(self, ref: str) -> str:
-        """A channel without the repository, where the whole report is about one."""
-        return ref.removeprefix(f"{self._report.repository}:") if self._report.repository else ref
+        """A channel's name without its repository, if the whole report is about that repository."""
+        repository = self._report.repository
+        return ref.removeprefix(f"{repository}:") if repository else ref
 
     def ref(self, manifest: Manifest) -> str:
-        """Its pushed tag, or else its id."""
-        return f"{self._report.repository}:{manifest.tag}" if self._report.repository else manifest.id[:12]
+        """A REF that a reader can use: the pushed tag in a repository, and otherwise the id."""
+        repository = self._report.repository
+        return f"{repository}:{manifest.tag}" if repository else manifest.id[:12]
 
     def difference(self, changes: list[Change]) -> list[str | Table]:
-        """Tables and sentences, as `diff` prints them."""
-        return list(filter(None, difference_text(as_results.changes(changes))))
+        """The tables and sentences that `diff` prints, without its blank lines."""
+        return [part for part in difference_text(as_results.changes(changes)) if part]
 
     def anchor(self, name: str, cell: str) -> str:
-        """It stays the same from one report to the next, so that a link to a cell can be sent."""
+        """A cell's anchor is the same in every report, so that a link to the cell keeps working."""
         return f"cell-{slug(name)}-{cell}"
 
     @cached_property
-    def holders(self) -> dict[Held, list[int]]:
-        """For each version of each package: the environments that hold it, by their places in `records`."""
-        holders: dict[Held, list[int]] = {}
+    def _records_by_package(self) -> dict[Held, list[int]]:
+        """For each version of each package, the indexes in `records` of the environments that have it."""
+        indexes: dict[Held, list[int]] = {}
         for index, record in enumerate(self.records):
-            for held in everything_in(record.manifest.inventory):
-                holders.setdefault(held, []).append(index)
-        return dict(sorted(holders.items(), key=lambda entry: (entry[0].name, natural_order([entry[0].version]))))
+            for package in everything_in(record.manifest.inventory):
+                indexes.setdefault(package, []).append(index)
+        return {package: indexes[package] for package in sorted(indexes, key=_by_name_and_version)}
 
     def approved_packages(self) -> list[tuple[Held, list[str]]]:
-        """The Python packages of what is live or a rollback target, each with the REFs that hold it."""
+        """The Python packages of the live releases and rollback targets, each with the REFs that have it."""
         rows = []
-        for held, indexes in self.holders.items():
-            refs = [self.short(ref) for index in indexes for ref in self.records[index].channels]
-            if refs and held.kind == "package":
-                rows.append((held, sorted(refs)))
+        for package, indexes in self._records_by_package.items():
+            if package.kind != "package":
+                continue
+            refs = []
+            for index in indexes:
+                refs += self._short_refs(self.records[index])
+            if refs:
+                rows.append((package, sorted(refs)))
         return rows
 
     def search_index(self) -> dict[str, Any]:
-        """Most packages are held by the same environments as many others, so each such group is written once."""
-        groups: dict[tuple[int, ...], int] = {}
+        """The data for the page's package search.
+
+        Many packages are in exactly the same environments. To keep the page small, each such group of environments is
+        written once, and a package refers to it by number.
+        """
+        group_numbers: dict[tuple[int, ...], int] = {}
         packages = []
-        for held, indexes in self.holders.items():
-            group = groups.setdefault(tuple(indexes), len(groups))
-            packages.append([held.kind, harmless(held.name), harmless(held.version), group])
+        for package, indexes in self._records_by_package.items():
+            group_number = group_numbers.setdefault(tuple(indexes), len(group_numbers))
+            packages.append([package.kind, harmless(package.name), harmless(package.version), group_number])
         environments = []
         for record in self.records:
-            channels = list(map(self.short, record.channels))
-            environments.append({"id": record.manifest.id[:12], "cell": record.manifest.cell, "channels": channels})
-        return {"environments": environments, "groups": list(groups), "packages": packages}
+            manifest = record.manifest
+            environments.append({"id": manifest.id[:12], "cell": manifest.cell, "channels": self._short_refs(record)})
+        return {"environments": environments, "groups": list(group_numbers), "packages": packages}
+
+    def _short_refs(self, record: Record) -> list[str]:
+        return [self.short(ref) for ref in record.channels]

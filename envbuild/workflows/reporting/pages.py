@@ -19,40 +19,41 @@ from envbuild.workflows.reporting.gathering import Report
 from envbuild.workflows.reporting.layout import Layout
 
 _TEMPLATES = DATA / "templates" / "report"
-_FILES = {"html": "index.html", "markdown": "index.md"}
+_FILE_NAMES = {"html": "index.html", "markdown": "index.md"}
 _LANGUAGES = ("en", "zh")
-# A comment in both formats. Only a file that has it near its top is replaced.
+# This is a comment in both HTML and Markdown. An existing file is replaced only if it has this mark near its top.
 _MARK = "<!-- Written by envbuild report. -->"
 
 
 @dataclass(frozen=True)
 class Page:
     folder: Path
-    form: str
-    # None: the browser's, and English in Markdown.
+    format_name: str
+    # With None, an HTML page uses the browser's language, and Markdown uses English.
     language: str | None
 
     def __post_init__(self) -> None:
-        """What is wrong is said before a registry is read."""
-        if self.form not in _FILES:
-            raise BadInput("usage", f"There is no format '{self.form}'.", f"Use one of: {', '.join(_FILES)}.")
+        if self.format_name not in _FILE_NAMES:
+            raise BadInput(
+                "usage", f"There is no format '{self.format_name}'.", f"Use one of: {', '.join(_FILE_NAMES)}."
+            )
         if self.language not in (None, *_LANGUAGES):
             raise BadInput("usage", f"There are no labels in '{self.language}'.", "Use --lang en or zh.")
         if self.folder.exists() and not self.folder.is_dir():
             raise BadInput("exists", f"{self.folder} is not a folder, and was left alone.", "Give -o a folder.")
         if self.path.exists() and not _is_a_report(self.path):
-            message = f"{self.path} is not a report of envbuild's, and was left alone."
+            message = f"{self.path} was not written by `envbuild report`, and was left alone."
             raise BadInput("exists", message, "Remove it, or give another folder.")
 
     @property
     def path(self) -> Path:
-        return self.folder / _FILES[self.form]
+        return self.folder / _FILE_NAMES[self.format_name]
 
     def write(self, report: Report) -> None:
         environment = jinja2.Environment(
             loader=jinja2.FileSystemLoader(_TEMPLATES),
             autoescape=True,
-            finalize=escaping.for_html if self.form == "html" else escaping.for_markdown,
+            finalize=escaping.for_html if self.format_name == "html" else escaping.for_markdown,
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
@@ -62,11 +63,11 @@ class Page:
         environment.globals |= {
             "report": report,
             "layout": Layout(report),
-            "labels": yaml.safe_load(_shipped("labels.yaml")),
+            "labels": yaml.safe_load(_read_shipped_file("labels.yaml")),
             "language": self.language,
             "version": __version__,
             "mark": Markup(_MARK),
-            "shipped": _shipped,
+            "shipped": _read_shipped_file,
         }
         files.write_text(self.path, environment.get_template(f"{self.path.name}.j2").render())
 
@@ -76,7 +77,7 @@ def _is_a_report(path: Path) -> bool:
         return _MARK.encode() in stream.read(200)
 
 
-def _shipped(name: str) -> str:
+def _read_shipped_file(name: str) -> str:
     return (_TEMPLATES / name).read_text(encoding="utf-8")
 
 
