@@ -7,6 +7,7 @@ import pytest
 
 from tests.rig import slim_wheels, vendors
 from tests.rig.engine import BASE, CACHE, SMALL, PrivateEngine
+from tests.rig.folders import new_folder
 from tests.rig.fronts import FRONTS
 from tests.rig.project import Project
 from tests.rig.pushed import PushedEnvironment
@@ -14,16 +15,57 @@ from tests.rig.servers import Registry, certificate
 from tests.rig.shared_store import SharedStore
 from tests.rig.signing import cosign_in
 
+# The tests of a group run on one worker, and share what its engine has unpacked. Each other file is a group by itself.
+_PUBLIC_TORCH = ("test_accept", "test_other_stacks", "test_precision")
+_GROUP_OF_FILE = {
+    "test_apptainer": "sif",
+    "test_slurm": "sif",
+    "test_draft": "rpm-base",
+    "test_package_managers": "rpm-base",
+    "test_sources": "rpm-base",
+}
+# The longest groups start first, so that no worker is left alone with one at the end.
+_LONGEST_FIRST = (
+    "vendor-torch",
+    "public-torch",
+    "test_registry_channels",
+    "rpm-base",
+    "test_kubernetes",
+    "test_registry_release",
+    "test_source_builds",
+    "sif",
+    "test_same_as_pip",
+    "test_bisect",
+    "test_signing",
+    "test_layers",
+    "test_lock",
+    "test_released",
+    "test_release",
+    "test_rollout",
+    "test_faults",
+)
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests with real torch share one worker, and so its engine's layers; each other file here stays together.
-
-    The quick tests get no group. They are then handed out last, one by one, and even out the workers' ends.
-    """
+    """The quick tests get no group. They are handed out last, one by one, so that the workers end together."""
+    ranks = {}
     for item in items:
-        if item.path.is_relative_to(Path(__file__).parent) and not item.get_closest_marker("xdist_group"):
-            item.add_marker(pytest.mark.xdist_group("torch" if "real" in item.fixturenames else item.path.stem))
+        if not item.path.is_relative_to(Path(__file__).parent):
+            ranks[item] = len(_LONGEST_FIRST) + 1
+            continue
+        group = _group_of(item)
+        ranks[item] = _LONGEST_FIRST.index(group) if group in _LONGEST_FIRST else len(_LONGEST_FIRST)
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=ranks.get)
+
+
+def _group_of(item):
+    file = item.path.stem
+    if "real" in item.fixturenames:
+        return "public-torch" if file in _PUBLIC_TORCH else "vendor-torch"
+    return _GROUP_OF_FILE.get(file, file)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -99,15 +141,23 @@ def project(new_project, engine, _memos_of_bases):
 
 
 @pytest.fixture
+def user(site, tmp_path):
+    """A machine with no Docker, which reaches the `site` of the test's own file."""
+    project = Project(tmp_path / "user")
+    project.env |= site.env
+    return project
+
+
+@pytest.fixture
 def registry(tmp_path):
     with Registry(tmp_path / "registry") as running:
         yield running
 
 
 @pytest.fixture(scope="session")
-def real(_engine, tmp_path_factory):
+def real(_engine):
     """Real torch, on one base with every stand-in SDK, so that it is unpacked as seldom as can be."""
-    folder = Path(tmp_path_factory.mktemp("real"))
+    folder = new_folder(on_disk=True)
     public, vendor = slim_wheels.public_wheels(folder / "public"), folder / "vendor"
     vendor.mkdir()
     slim_wheels.vendors_torch(vendor, vendors.TORCH_MUSA)

@@ -12,8 +12,10 @@ from envbuild.workflows.gc import gc
 from tests.engine.test_shared_home import as_user
 from tests.rig import homes
 from tests.rig.engine import wait_until
+from tests.rig.folders import new_folder
 from tests.rig.project import Project, check, statuses
-from tests.rig.sites.apptainer import HOST_PATH, new_folder
+from tests.rig.sites import with_cards
+from tests.rig.sites.apptainer import HOST_PATH
 from tests.rig.toy_on_cards import AWKWARD, seen_by_check
 from tests.rig.vendors import plug_in_musa
 
@@ -23,23 +25,8 @@ on_both = pytest.mark.parametrize("site", ["apptainer", "slurm"], indirect=True)
 
 @pytest.fixture
 def site(request):
-    site = request.getfixturevalue(f"{getattr(request, 'param', 'apptainer')}_site")
-    plug_in_musa(site)
-    yield site
-    site.unplug()
-    assert site.leftovers() == []
-
-
-@pytest.fixture
-def user(site, tmp_path):
-    project = Project(tmp_path / "user")
-    project.env |= site.env
-    return project
-
-
-@pytest.fixture
-def toy(toy_on_cards):
-    return toy_on_cards.ref
+    kind = getattr(request, "param", "apptainer")
+    yield from with_cards(request.getfixturevalue(f"{kind}_site"))
 
 
 @on_both

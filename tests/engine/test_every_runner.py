@@ -7,6 +7,7 @@ import pytest
 from envbuild.runners.kinds import KINDS
 from tests.rig.engine import wait_until
 from tests.rig.project import Project, check, statuses
+from tests.rig.sites import with_cards
 from tests.rig.vendors import plug_in_musa
 
 STOCK = dict.fromkeys(["pins", "toolchain", "import", "matmul", "train-step"], "passed")
@@ -23,11 +24,7 @@ def kind(request):
 
 @pytest.fixture
 def site(kind, request):
-    site = request.getfixturevalue(f"{kind}_site")
-    plug_in_musa(site)
-    yield site
-    site.unplug()
-    assert site.leftovers() == [], "a job outlived its command"
+    yield from with_cards(request.getfixturevalue(f"{kind}_site"))
 
 
 @pytest.fixture
@@ -35,6 +32,8 @@ def user(kind, site, real):
     """One home for each kind, so that the image is brought over once."""
     project = Project(real["folder"] / f"user-of-{kind}")
     project.env |= site.env
+    # Each run would inflate torch again from a compressed SIF. test_apptainer.py uses the default compression.
+    project.env["APPTAINER_MKSQUASHFS_ARGS"] = "-noI -noD -noF -noX -no-duplicates"
     return project
 
 

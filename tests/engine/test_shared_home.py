@@ -4,11 +4,11 @@ import os
 import shlex
 import shutil
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
 
+from tests.rig.folders import new_folder
 from tests.rig.project import ROOT, Project
 from tests.rig.servers import tcp_way_into
 
@@ -31,8 +31,7 @@ def as_user(user, staging):
 
 @pytest.fixture
 def colleagues(engine):
-    top = Path(tempfile.mkdtemp(prefix="eb-", dir="/var/tmp"))
-    top.chmod(0o755)
+    top = new_folder()
     with tcp_way_into(engine) as url:
         people = [Project(top / "project", engine, "shared") for _ in range(2)]
         for folder in (people[0].folder, people[0].home):

@@ -15,7 +15,8 @@ from envbuild.runners.runner import FIRST_NODE_ADDRESS, NODE_RANK, Access, Job
 from envbuild.workflows.reading import refs
 from tests.rig import homes
 from tests.rig.engine import wait_until
-from tests.rig.project import Project, check, statuses
+from tests.rig.project import check, statuses
+from tests.rig.sites import with_cards
 from tests.rig.sites.apptainer import write_program
 from tests.rig.toy_on_cards import AWKWARD, seen_by_check
 from tests.rig.vendors import npu_smi, plug_in_musa, printing
@@ -25,22 +26,7 @@ CARD = ["--engine=slurm://", "--check=card"]
 
 @pytest.fixture
 def site(slurm_site):
-    plug_in_musa(slurm_site, count=2)
-    yield slurm_site
-    slurm_site.unplug()
-    assert slurm_site.leftovers() == []
-
-
-@pytest.fixture
-def user(site, tmp_path):
-    project = Project(tmp_path / "user")
-    project.env |= site.env
-    return project
-
-
-@pytest.fixture
-def toy(toy_on_cards):
-    return toy_on_cards.ref
+    yield from with_cards(slurm_site, count=2)
 
 
 @pytest.fixture

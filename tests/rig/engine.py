@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 from tests.rig.cards import HostWithCards
+from tests.rig.folders import new_private_folder
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "envbuild"
 BASE = "rig/base:1"
@@ -47,8 +48,7 @@ class PrivateEngine(HostWithCards):
 
     def __init__(self, *, containerd_store=False, runtimes=RUNTIMES, hostname=None, **settings):
         assert (CACHE / "wheels").is_dir(), "run scripts/test, which installs what these tests need"
-        # Socket paths are short, so this cannot be under pytest's folders.
-        self.folder = Path(tempfile.mkdtemp(prefix="eb-", dir="/var/tmp"))
+        self.folder = new_private_folder()
         self.url = f"unix://{self.folder}/d.sock"
         plugins = self.folder / "client/cli-plugins"
         plugins.mkdir(parents=True)

@@ -69,3 +69,9 @@ def toy_on_cards(_engine, tmp_path_factory):
     folder = tmp_path_factory.mktemp("toy")
     with Registry(folder / "registry") as registry:
         yield Toy(Project(folder / "builder", _engine, "toy"), registry)
+
+
+@pytest.fixture
+def toy(toy_on_cards):
+    """The toy image's tag in its registry."""
+    return toy_on_cards.ref

@@ -7,12 +7,12 @@ import secrets
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import requests
 
 from tests.rig.engine import CACHE, free_port, wait_until
+from tests.rig.folders import new_private_folder
 from tests.rig.kubernetes.node import PAUSE, Node
 from tests.rig.project import ROOT
 
@@ -23,8 +23,7 @@ _GROUPS = {"admin": "system:masters", "tester": "testers", "stranger": "stranger
 
 class PrivateCluster:
     def __init__(self, engine):
-        # Socket paths are short, so this cannot be under pytest's folders.
-        self.folder = Path(tempfile.mkdtemp(prefix="eb-k8s-", dir="/var/tmp"))
+        self.folder = new_private_folder()
         self.nodes = {name: Node(self.folder, name) for name in ("n1", "n2")}
         self.port, self.tokens = free_port(), {user: secrets.token_hex(16) for user in _GROUPS}
         self.server = f"https://127.0.0.1:{self.port}"

@@ -5,13 +5,13 @@ import shlex
 import shutil
 import stat
 import subprocess
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from tests.rig.engine import CACHE
+from tests.rig.folders import new_folder
 
 pytest_plugins = ["tests.rig.toy_on_cards"]
 
@@ -47,13 +47,6 @@ def write_program(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)
     path.chmod(0o755)
-
-
-def new_folder():
-    """Not under pytest's own, which an ordinary user cannot enter and which is too long for a socket's path."""
-    folder = Path(tempfile.mkdtemp(prefix="eb-", dir="/var/tmp"))
-    folder.chmod(0o755)
-    return folder
 
 
 class Host:
@@ -139,7 +132,7 @@ def shared_folder():
     """One for Apptainer and Slurm, so that each SIF is made once."""
     if not (CACHE / "apptainer").is_dir():
         pytest.skip("Apptainer comes from conda-forge: put micromamba on PATH, and run scripts/setup-tests")
-    folder = new_folder()
+    folder = new_folder(on_disk=True)
     yield folder
     shutil.rmtree(folder)
 

@@ -4,13 +4,13 @@ import json
 import os
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
 
 from tests.rig.cards import HostWithCards
 from tests.rig.engine import BASE, CACHE, RUNTIMES, SMALL, PrivateEngine
+from tests.rig.folders import new_private_folder
 
 _SETTINGS = """
 [containers]
@@ -38,8 +38,7 @@ class PrivatePodman(HostWithCards):
     address = "podman://"
 
     def __init__(self):
-        # Podman takes no long path for its state.
-        self.folder = Path(tempfile.mkdtemp(prefix="eb-", dir="/var/tmp"))
+        self.folder = new_private_folder()
         (self.folder / "tmp").mkdir()
         runtimes = [f'{name} = ["{self.runtime_program(name, variable)}"]' for name, variable in RUNTIMES.items()]
         files = {"CONF": _SETTINGS, "STORAGE_CONF": _STORAGE, "REGISTRIES_CONF": _REGISTRIES}

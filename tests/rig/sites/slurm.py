@@ -12,7 +12,8 @@ import subprocess
 import pytest
 
 from tests.rig.engine import CACHE, wait_until
-from tests.rig.sites.apptainer import HOST_PATH, Host, containers_of, new_folder
+from tests.rig.folders import new_folder
+from tests.rig.sites.apptainer import HOST_PATH, Host, containers_of
 
 _CONFIGURATION = """
 ClusterName=rig
