@@ -1,5 +1,6 @@
 """The commands, as a user gives them, on every kind of runner: a machine with no Docker, and an image in a registry."""
 
+import re
 import signal
 
 import pytest
@@ -11,7 +12,8 @@ from tests.rig.sites import with_cards
 from tests.rig.vendors import plug_in_musa
 
 STOCK = dict.fromkeys(["pins", "toolchain", "import", "matmul", "train-step"], "passed")
-TOO_FEW_NODES = {"kubernetes": "anti-affinity", "slurm": "PartitionNodeLimit"}
+# Slurm gives the reason PartitionConfig until its scheduler has looked at the job.
+TOO_FEW_NODES = {"kubernetes": "anti-affinity", "slurm": "PartitionNodeLimit|PartitionConfig"}
 WORKLOAD = """python -c 'import json, os; assert os.environ["RIG_CARDS"]
 print(json.dumps({"samples": 100, "seconds": 1, "loss": 1.0}))'"""
 
@@ -115,7 +117,7 @@ def test_a_cluster_runs_collectives_across_nodes_and_finds_the_faulty_one(user, 
     assert "2 ranks over gloo" in result["detail"]
     assert sorted(result["data"]["across_nodes"]) == ["n1", "n2"]
     assert sorted(record["host"] for record in user("show", across[1])["evidence"][-2:]) == ["n1", "n2"]
-    assert TOO_FEW_NODES[kind] in user.error(*across, "--nodes=3", code=3)
+    assert re.search(TOO_FEW_NODES[kind], user.error(*across, "--nodes=3", code=3))
 
     plug_in_musa(site.nodes["n2"], fault="wrong-product")
     reply = user("test", pushed.ref, "--engine", site.address, "--each-node", "--check=matmul", code=1)
