@@ -56,12 +56,13 @@ def pytest_collection_modifyitems(items):
             continue
         group = _group_of(item)
         ranks[item] = _LONGEST_FIRST.index(group) if group in _LONGEST_FIRST else len(_LONGEST_FIRST)
-        if not item.get_closest_marker("xdist_group"):
-            item.add_marker(pytest.mark.xdist_group(group))
+        item.add_marker(pytest.mark.xdist_group(group))
     items.sort(key=ranks.get)
 
 
 def _group_of(item):
+    if marker := item.get_closest_marker("xdist_group"):
+        return marker.args[0]
     file = item.path.stem
     if "real" in item.fixturenames:
         return "public-torch" if file in _PUBLIC_TORCH else "vendor-torch"
@@ -163,7 +164,9 @@ def real(_engine):
     slim_wheels.vendors_torch(vendor, vendors.TORCH_MUSA)
     vendors.plugin_wheel(vendor, "torch_musa", vendors.TORCH_MUSA)
     sdks = vendors.musa_sdk("5.2.0") | vendors.cann_sdk() | {"/opt/acme/VERSION": "Acme SDK 7.1\n"}
-    base = _engine.derive("rig/sdks:1", base=BASE, files=sdks)
+    # Python's garbage collector would take a fifth of the time of each import of torch.
+    seldom_gc = {"/etc/python3.11/sitecustomize.py": "import gc\ngc.set_threshold(100_000)\n"}
+    base = _engine.derive("rig/sdks:1", base=BASE, files=sdks | seldom_gc)
     store = SharedStore(folder)
     yield {"base": base, "public": str(public), "vendor": str(vendor), "folder": folder, "store": store}
     shutil.rmtree(folder, ignore_errors=True)

@@ -42,6 +42,13 @@ def assert_blocked(project, manifest):
     assert project("promote", manifest, "musa:blocked", "--dry-run", code=1)["error"]["code"] == "no-evidence"
 
 
+def assert_fails(project, check_name, said):
+    manifest = project.cell("--no-test")["manifest"]
+    result = check(project("test", manifest, "--check", check_name, code=1), check_name)
+    assert result["status"] == "failed" and said in f"{result['detail']} {result['cause']}"
+    assert_blocked(project, manifest)
+
+
 def test_from_lock_to_manifest_to_rollback_and_a_changed_driver(musa, real, engine):
     old = musa.cell("--runtime=mt")
     assert statuses(old) == dict.fromkeys(STOCK, "passed")
@@ -133,25 +140,21 @@ def test_a_failed_import_is_diagnosed_from_its_first_exception_and_keeps_the_cha
         ({"axes": AXES | {"sdk": ["5.1"]}}, "toolchain", "the cell says 5.1, the image has 5.2.0"),
         ({"packages": ["numpy==2.3.5"]}, "import", "the image has numpy 2"),
         ({"entrypoint": ["true"], "post_install": ["rm -r /envbuild/lib/*/site-packages/numpy"]}, "import", "numpy"),
-        (
-            {
-                "axes": AXES | {"torch": None},
-                "constraints": ["torch"],
-                "packages": [{"require": "torch", "from": "default"}],
-            },
-            "import",
-            "torch is a stock or mismatched build",
-        ),
     ],
-    ids=["no-mcc", "other-sdk", "numpy-2", "broken-behind-true", "stock-torch"],
+    ids=["no-mcc", "other-sdk", "numpy-2", "broken-behind-true"],
 )
 def test_a_broken_image_fails_with_its_diagnosis(musa, real, keys, failing, said):
-    axes = {axis: values for axis, values in keys.get("axes", AXES).items() if values}
-    write_matrix(musa, real, **keys | {"axes": axes})
-    manifest = musa.cell("--no-test")["manifest"]
-    result = check(musa("test", manifest, "--check", failing, code=1), failing)
-    assert result["status"] == "failed" and said in f"{result['detail']} {result['cause']}"
-    assert_blocked(musa, manifest)
+    write_matrix(musa, real, **keys)
+    assert_fails(musa, failing, said)
+
+
+@pytest.mark.xdist_group("public-torch")
+def test_an_image_with_stock_torch_fails_with_its_diagnosis(torch_project, real, engine):
+    plug_in_musa(engine)
+    axes = {axis: values for axis, values in AXES.items() if axis != "torch"}
+    stock_torch = {"require": "torch", "from": "default"}
+    write_matrix(torch_project, real, axes=axes, constraints=["torch"], packages=[stock_torch])
+    assert_fails(torch_project, "import", "torch is a stock or mismatched build")
 
 
 def test_a_sound_image_behind_an_entrypoint_of_true_passes_on_the_named_card_only(musa, real, engine):
