@@ -1,5 +1,6 @@
 """rollback: puts a channel back to the stored image of an earlier release."""
 
+import re
 from dataclasses import dataclass
 
 from envbuild.errors import BadInput, Refused, Unavailable
@@ -93,6 +94,7 @@ def _named_target(channel: Channel, history: History, live_manifest: Manifest, t
 
 def _release_named(channel: Channel, history: History, ref: str) -> Release:
     """The newest release of the environment that the REF names."""
+    _refuse_release_number(channel, history, ref)
     if is_id_prefix(ref) and not channel.session.ledger.manifests(ref):
         # The user may have taken the id from `history`, on a machine that has not fetched that manifest yet.
         matching_ids = {release.manifest for release in history.newest_first() if release.manifest.startswith(ref)}
@@ -103,6 +105,16 @@ def _release_named(channel: Channel, history: History, ref: str) -> Release:
         message = f"{manifest.label} was never a release of {channel}, so a rollback cannot go to it."
         raise Refused("no-rollback-target", message, f"Use `envbuild promote {manifest.id[:12]} {channel}`.")
     return release
+
+
+def _refuse_release_number(channel: Channel, history: History, ref: str) -> None:
+    """`--to 2` looks like release 2, but as a REF it names whichever manifest has an id that begins with 2."""
+    if not re.fullmatch("[1-9][0-9]{0,4}", ref):
+        return
+    release = history.release(int(ref))
+    if release:
+        message = f"--to takes a manifest id, and {ref} is the number of a release of {channel}. Nothing was changed."
+        raise BadInput("ambiguous-ref", message, f"For release {ref}, give --to {release.manifest[:12]}.")
 
 
 def _warn_of_evidence(change: ChannelChange, manifest: Manifest, live_manifest: Manifest) -> None:
