@@ -124,6 +124,10 @@ class ImageName:
 
 def _bad_reference(text: str) -> BadInput:
     url = Url.parse(text if "://" in text else f"://{text}")
+    if re.fullmatch(r"[\w./-]+@[\w.+-]+", text):
+        # The text is not repeated, because a token before a host has the same shape.
+        hint = "A channel is NAME:TAG, such as train:prod. NAME@CELL is a REF: check the order of the arguments."
+        return BadInput("bad-reference", "An image reference may have '@' only before a digest.", hint)
     # `name:tag@sha256:...` has the same shape as `user:password@host`.
     if url.login and "@sha256:" not in text:
         return BadInput("bad-reference", "An image reference may not hold a password.", "Use `docker login`.")

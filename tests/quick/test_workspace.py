@@ -229,3 +229,30 @@ def test_importing_loads_no_large_library_and_no_call_prints_or_changes_the_proc
 def test_a_mistyped_channel_is_answered_with_the_channel_that_exists(work, releases, typed, hint):
     for method in (work.history, work.show, work.rollback):
         assert error_of(method, typed).hint == hint
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_release_number_is_not_taken_for_the_first_digit_of_an_id(work, project, number):
+    """`history` shows both. Here the id of release 1 begins with 2, and no id begins with 1."""
+    ledger = session_in(project.home).ledger
+    candidates = [invented.manifest(f"cell{index}", {}) for index in range(200)]
+    first = next(manifest for manifest in candidates if manifest.id.startswith("2"))
+    second = next(manifest for manifest in candidates if manifest.id.startswith("a"))
+    for manifest in (first, second):
+        invented.release(ledger, "train:prod", ledger.add_manifest(manifest))
+    error = error_of(work.rollback, "train:prod", to=str(number))
+    assert error.code == "ambiguous-ref"
+    assert f"--to {[first, second][number - 1].id[:12]}" in error.hint
+
+
+@pytest.mark.parametrize("typed", ["defualt", "train@defualt", "trian@default", "train"])
+def test_a_mistyped_cell_is_answered_with_the_cell_that_exists(work, project, typed):
+    session_in(project.home).ledger.add_manifest(invented.manifest("default", {}), latest=True)
+    assert error_of(work.show, typed).hint == "Did you mean train@default?"
+    assert "envbuild list" in error_of(work.show, "other@default").hint
+
+
+def test_a_cell_in_place_of_a_channel_is_not_called_a_password(work, releases):
+    error = error_of(work.promote, "train:prod", "train@default")
+    assert (error.code, error.exit_code) == ("bad-reference", 2)
+    assert "NAME@CELL" in error.hint and "train:prod" in error.hint

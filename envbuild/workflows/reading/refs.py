@@ -66,7 +66,10 @@ def look_up(session: Session, ref: str) -> Manifest:
         return channel.manifest(release_at(channel, ref).manifest)
     if _is_image_name(ref):
         return _by_image_name(session, ref)
-    return _only_match(ref, _by_cell(session, ref) or _by_id(session, ref))
+    matches = _by_cell(session, ref) or _by_id(session, ref)
+    if not matches and (closest := _closest_cell(session, ref)):
+        raise BadInput("unknown-ref", f"'{ref}' names no manifest.", f"Did you mean {closest}?")
+    return _only_match(ref, matches)
 
 
 def _by_image_name(session: Session, ref: str) -> Manifest:
@@ -89,6 +92,22 @@ def _by_cell(session: Session, ref: str) -> list[Manifest]:
         if manifest := session.ledger.manifest(manifest_id):
             manifests.append(manifest)
     return manifests
+
+
+def _closest_cell(session: Session, ref: str) -> str | None:
+    """The NAME@CELL that was probably meant: by a mistyped cell, or by the name of a matrix that has only one cell."""
+    rendered = session.ledger.manifests_by_id(session.ledger.latest()).values()
+    typed_name, _, typed_cell = ref.rpartition("@")
+    if typed_name:
+        name = _same_or_closest(typed_name, {manifest.name for manifest in rendered})
+        rendered_there = [manifest for manifest in rendered if manifest.name == name]
+    else:
+        rendered_there = list(rendered)
+    cell = _same_or_closest(typed_cell, {manifest.cell for manifest in rendered_there})
+    matches = [manifest for manifest in rendered_there if manifest.cell == cell or manifest.name == ref]
+    if len(matches) != 1:
+        return None
+    return f"{matches[0].name}@{matches[0].cell}"
 
 
 def _by_id(session: Session, ref: str) -> list[Manifest]:
