@@ -12,13 +12,28 @@ from envbuild.model.urls import without_secrets
 
 # pydantic ends an error's location with this when a mapping's key is wrong, and not its value.
 _IN_KEY = "[key]"
+_MAPPING = "a mapping (key: value)"
 _EXPECTED = {
     "string_type": "a single value",
-    "dict_type": "a mapping (key: value)",
-    "model_type": "a mapping (key: value)",
+    "dict_type": _MAPPING,
+    "model_type": _MAPPING,
     "list_type": "a list",
     "bool_parsing": "true or false",
     "float_parsing": "a number",
+}
+# The matrix keys for the words of Dockerfiles and Compose files.
+_KEYS_FOR_DOCKER_WORDS = {
+    "add": "files",
+    "arg": "axes",
+    "command": "cmd",
+    "copy": "files",
+    "environment": "env",
+    "from": "base",
+    "image": "base",
+    "pip": "packages",
+    "ports": "expose",
+    "run": "post_install",
+    "working_dir": "workdir",
 }
 
 
@@ -28,7 +43,7 @@ def explain(kind: type[BaseModel], error: ErrorDetails) -> Mistake:
     if error["type"] == "extra_forbidden":
         return _unknown_key(kind, keys)
     if error["type"] == "missing":
-        return Mistake(f"'{where}' is missing", "Add it")
+        return _missing_key(kind, where)
 
     value = error["input"]
     if isinstance(value, str):
@@ -45,7 +60,7 @@ def explain(kind: type[BaseModel], error: ErrorDetails) -> Mistake:
     if error["type"] in _EXPECTED:
         found = "nothing" if value is None else shown
         cause = f"{where} must be {_EXPECTED[error['type']]}, not {found}"
-        return Mistake(cause, "Correct it, quoting text that holds ': '")
+        return Mistake(cause, _fix_for_type(where, _EXPECTED[error["type"]], value))
     return Mistake(f"{where}: {error['msg'].lower()}, not {shown}", "Correct it")
 
 
@@ -64,7 +79,28 @@ def _unknown_key(kind: type[BaseModel], keys: list[str]) -> Mistake:
         return _half_a_range(key)
     if wide := wide_character(key):
         return wide
-    return Mistake(f"unknown key '{'.'.join(keys)}'", did_you_mean(key, _allowed_keys(kind, parents)))
+    cause = f"unknown key '{'.'.join(keys)}'"
+    allowed = _allowed_keys(kind, parents)
+    our_key = _KEYS_FOR_DOCKER_WORDS.get(key.lower().replace("-", "_"))
+    if our_key in allowed:
+        return Mistake(cause, f"Write '{our_key}' instead")
+    return Mistake(cause, did_you_mean(key, allowed))
+
+
+def _missing_key(kind: type[BaseModel], where: str) -> Mistake:
+    field = kind.model_fields.get(where)
+    fix = f"Add it: {field.description}" if field and field.description else "Add it"
+    return Mistake(f"'{where}' is missing", fix)
+
+
+def _fix_for_type(where: str, expected: str, value: Any) -> str:
+    if where in ("apt", "dnf") and isinstance(value, list):
+        return f"List OS packages under 'system'. '{where}' takes only 'mirror' and 'repos'"
+    if expected == _MAPPING:
+        return "Write each entry as KEY: VALUE, with a space after the colon"
+    if isinstance(value, dict):
+        return "If this is text that contains ': ', put it in quotes"
+    return "Correct it"
 
 
 def _half_a_range(key: str) -> Mistake:

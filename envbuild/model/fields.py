@@ -152,7 +152,12 @@ Command = Annotated[str, _like(r"(?s)(?=.*\S)[^\x00]+", "is empty. Write a shell
 Word = Annotated[str, _like(r"[A-Za-z0-9][\w.-]{0,63}", "is not a name. Use letters, digits, '.', '_' and '-'")]
 Location = Annotated[Line, _like(r".+", "is empty. Give a path or a URL"), AfterValidator(_location)]
 ImagePath = Annotated[Line, _like(r"/.*", "is not an absolute path. Begin it with /")]
-Volume = Annotated[ImagePath, _like(r".*[^/. ].*(?<! )", "cannot be a volume. Give a folder below /, such as /data")]
+Volume = Annotated[
+    Line,
+    _like(r"[^:]*", "is a mount. Give only the path in the image here, and mount it with `envbuild run -v`"),
+    _like(r"/.*", "is not an absolute path. Begin it with /"),
+    _like(r".*[^/. ].*(?<! )", "cannot be a volume. Give a folder below /, such as /data"),
+]
 Pattern = Annotated[str, AfterValidator(_pattern)]
 Variable = Annotated[str, _like(r"[A-Za-z_]\w*", "is not a variable name. Use letters, digits and '_'")]
 LabelName = Annotated[str, _like(r"\w[\w./-]*", "is not a label name. Write it like org.example.team")]

@@ -90,3 +90,28 @@ def test_axes_recipes_cells_and_stacks_follow_the_same_rule(load, problems):
         load_stack("npu")
     for message in (axis, recipe, cell.value.hint, stack.value.hint):
         assert "Use one of: " in message
+
+
+@pytest.mark.parametrize(
+    ("text", "fix"),
+    [
+        ("FROM: ubuntu", "Write 'base'"),
+        ("copy: {a: /a}", "Write 'files'"),
+        ("run: make", "Write 'post_install'"),
+        ("ports: [80]", "Write 'expose'"),
+        ("working-dir: /work", "Write 'workdir'"),
+        ("apt: [git]", "List OS packages under 'system'"),
+        ("env: [A=1]", "Write each entry as KEY: VALUE"),
+        ("volumes: ['/srv:/data']", "envbuild run -v"),
+        ("volumes: ['./srv:/data']", "envbuild run -v"),
+        ("packages: ['-r requirements.txt']", "under 'requirements'"),
+    ],
+)
+def test_what_a_dockerfile_or_compose_file_would_say_is_answered_with_the_matrix_key(problems, text, fix):
+    [(_, message)] = problems(f"stack: cpu\n{text}")
+    assert fix in message
+
+
+def test_a_missing_key_is_described(problems):
+    [(_, message)] = problems("base: ubuntu")
+    assert message == "'stack' is missing. Add it: musa, ascend, cuda, cpu, or the path of a stack file"
