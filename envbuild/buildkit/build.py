@@ -68,7 +68,8 @@ class Build:
 
     def step_error(self, lines: Sequence[str]) -> Refused:
         output = "\n".join(f"  {line[:_MOST_LINE_CHARACTERS]}" for line in lines[-_MOST_ERROR_LINES:])
-        return Refused("build-failed", f"The build failed:\n{output}", f"Correct the step that failed. Log: {self.log}")
+        hint = "Correct the step that failed. Steps have no network: download with `system`, `packages` or `archives`."
+        return Refused("build-failed", f"The build failed:\n{output}", f"{hint} Log: {self.log}")
 
     def output_since(self, log_offset: int) -> str:
         return self.log.read_bytes()[log_offset:].decode(errors="replace")

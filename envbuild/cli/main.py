@@ -72,7 +72,11 @@ def _usage_reply(error: typer.TyperException, arguments: list[str]) -> Reply:
         message = message.replace(argument, without_secrets(argument))
     context = getattr(error, "ctx", None)
     command = context.command_path if context else "envbuild"
-    return error_reply(BadInput("usage", message, f"See `{command} --help`."))
+    hint = f"See `{command} --help`."
+    takes_command = arguments[0] in ("run", "bisect")
+    if takes_command and message.startswith("No such option") and "--" not in arguments:
+        hint = f"If you are giving a command of your own, put `--` before it. {hint}"
+    return error_reply(BadInput("usage", message, hint))
 
 
 def _answer(reply: Reply | None, arguments: list[str]) -> int:

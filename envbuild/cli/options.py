@@ -10,8 +10,8 @@ from typer import Argument, Option
 
 DEFAULT_MATRIX = Path("envbuild.yaml")
 
-Json = Annotated[bool, Option("--json", help="Print one JSON document, on failure too.")]
-MatrixFile = Annotated[Path, Argument(metavar="[MATRIX]", help="The matrix file.")]
+Json = Annotated[bool, Option("--json", help="Print the result or the error as JSON.")]
+MatrixFile = Annotated[Path, Argument(metavar="MATRIX", help="The matrix file.")]
 Ref = Annotated[
     str, Argument(metavar="REF", help="An id, cell, NAME@CELL, channel, pushed tag or digest, or manifest.json.")
 ]
@@ -20,7 +20,7 @@ Runtime = Annotated[str | None, Option(metavar="NAME", help="The container runti
 Devices = Annotated[str, Option(metavar="LIST", help="Which cards: all, 0 or 0,1.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would happen, and change nothing.")]
 Junit = Annotated[Path | None, Option(metavar="FILE", help="Also write the results as JUnit XML.")]
-Timeout = Annotated[float | None, Option(metavar="SECONDS", help="Each check's deadline.")]
+Timeout = Annotated[float | None, Option(metavar="SECONDS", help="The time limit for each check.")]
 HostTests = Annotated[bool, Option("--allow-host-tests", help="Run testinfra checks, which run on this host.")]
 
 ADDRESSES = "kubernetes://[CONTEXT][/NAMESPACE], slurm://[PARTITION], apptainer://, podman://, a Docker URL or context"

@@ -25,7 +25,7 @@ def build_log(title: str, path: Path, progress: Progress) -> Iterator[Callable[[
     def show_last_line() -> None:
         minutes, seconds = divmod(int(time.monotonic() - started), 60)
         lines = tail.decode(errors="replace").strip().splitlines()
-        last_line = lines[-1] if lines else ""
+        last_line = lines[-1] if lines else "no output yet"
         progress.say(f"{title} ({minutes}:{seconds:02}): {last_line[:_SHOWN_CHARACTERS]}")
 
     path.parent.mkdir(parents=True, exist_ok=True)

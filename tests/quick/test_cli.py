@@ -99,3 +99,14 @@ def test_podman_and_old_engines_are_named(answer, said):
                 buildkit_program(DockerEngine(f"tcp://127.0.0.1:{server.server_port}"))
         finally:
             server.shutdown()
+
+
+def test_no_usage_line_has_doubled_brackets_or_dots():
+    for name, command in typer.main.get_command(app).commands.items():
+        usage = command.get_usage(typer.Context(command, info_name=name))
+        assert "[[" not in usage and "...]..." not in usage
+
+
+def test_a_flag_of_the_users_own_command_is_answered_with_the_two_dashes(project):
+    assert "put `--` before it" in project.error("bisect", "a", "b", "python", "-c", "pass", code=2)
+    assert "`--`" not in project.error("history", "train:prod", "-c", code=2)

@@ -58,7 +58,7 @@ def init(
     return reply(build_text.init, workspace.init, stack, output=output, detect=detect, example=example_name)
 
 
-@app.command(rich_help_panel=BUILD, epilog=example("envbuild check matrices/musa.yaml"))
+@app.command(rich_help_panel=BUILD, epilog=example("envbuild check train.yaml --strict"))
 def check(
     matrix: MatrixFile = DEFAULT_MATRIX,
     strict: Annotated[bool, Option("--strict", help="Fail on an unverified cell.")] = False,
@@ -101,7 +101,7 @@ def lock(
     )
 
 
-@app.command(rich_help_panel=BUILD, epilog=example("envbuild render matrices/musa.yaml --runtime=mt --only 'sdk5.2-*'"))
+@app.command(rich_help_panel=BUILD, epilog=example("envbuild render --runtime=mt --only '*sdk5.2-*'"))
 def render(
     matrix: MatrixFile = DEFAULT_MATRIX,
     out: Annotated[Path, Option(metavar="DIR", help="Where Dockerfiles and manifests go.")] = Path("build"),
@@ -131,7 +131,9 @@ def render(
     allow_host_tests: HostTests = False,
     builder: Annotated[str | None, Option(metavar="NAME", help="Build on this buildx builder.")] = None,
     cache_from: Annotated[list[str] | None, Option(metavar="CACHE", help="As for docker buildx build.")] = None,
-    cache_to: Annotated[list[str] | None, Option(metavar="CACHE", help="The same; {cell} is the cell's name.")] = None,
+    cache_to: Annotated[
+        list[str] | None, Option(metavar="CACHE", help="As for docker buildx build; {cell} is the cell's name.")
+    ] = None,
     junit: Junit = None,
     json: Json = False,
 ) -> Reply:
@@ -177,8 +179,12 @@ def render(
 @app.command(rich_help_panel=BUILD, epilog=example("envbuild capture train:handmade --stack musa"))
 def capture(
     image: Annotated[str, Argument(metavar="IMAGE", help="An image on the engine, or in a registry.")],
-    stack: Annotated[str | None, Option(metavar="NAME", help="Default: guessed from the image's packages.")] = None,
-    python: Annotated[str | None, Option(metavar="PATH", help="Default: the one that has the framework.")] = None,
+    stack: Annotated[
+        str | None, Option(metavar="NAME", help="The image's stack; default: guessed from its packages.")
+    ] = None,
+    python: Annotated[
+        str | None, Option(metavar="PATH", help="The image's Python; default: the one that has the framework.")
+    ] = None,
     json: Json = False,
 ) -> Reply:
     """Record an image made elsewhere as a manifest."""

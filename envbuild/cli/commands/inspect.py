@@ -29,12 +29,13 @@ from envbuild.cli.text import list_text, maintain_text, release_text, show_text
     epilog=example(
         "envbuild list",
         "envbuild list registry.example.com/ml/train --live",
-        "envbuild list registry.example.com/ml/train --holding numpy==1.26.*",
+        "envbuild list registry.example.com/ml/train --holding 'numpy==1.26.*'",
     ),
 )
 def list_(
     repository: Annotated[
-        str | None, Argument(metavar="[REPOSITORY]", help="With its registry's host; default: this home's records.")
+        str | None,
+        Argument(metavar="REPOSITORY", help="Such as registry.example.com/ml/train; default: this home's records."),
     ] = None,
     holding: Annotated[
         list[str] | None,
@@ -127,7 +128,7 @@ def verify(ref: Ref, key: Key = None, json: Json = False) -> Reply:
 def report(
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder for index.html or index.md.")],
     subject: Annotated[
-        str, Argument(metavar="[MATRIX_OR_REPOSITORY]", help="A matrix file, or a repository with its registry's host.")
+        str, Argument(metavar="MATRIX_OR_REPOSITORY", help="A matrix file, or a repository with its registry's host.")
     ] = str(DEFAULT_MATRIX),
     repository: Annotated[
         str | None,

@@ -22,15 +22,19 @@ from envbuild.cli.text import maintain_text
 def export(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write.")],
     refs: Annotated[
-        list[str] | None, Argument(metavar="[REF]...", help="For a channel, its history and its earlier images too.")
+        list[str] | None,
+        Argument(metavar="REF", help="What to export. A channel brings its history and its earlier images."),
     ] = None,
     without: Annotated[
-        list[str] | None, Option(metavar="REF", help="Leave out what the site got with this. Repeatable.")
+        list[str] | None,
+        Option(metavar="REF", help="Leave out the layers of this environment, which the site has. Repeatable."),
     ] = None,
     keep: Annotated[
         int | None, Option(metavar="N", help="Only a channel's last N rollback targets; default: all images.")
     ] = None,
-    evidence_only: Annotated[bool, Option("--evidence-only", help="Results, and no image.")] = False,
+    evidence_only: Annotated[
+        bool, Option("--evidence-only", help="Export only the test results, and no image.")
+    ] = False,
     inputs: Annotated[Path | None, Option(metavar="MATRIX", help="Add what an offline rebuild needs.")] = None,
     format_name: Annotated[str, Option("--format", metavar="NAME", help="oci, or sif for Apptainer.")] = "oci",
     json: Json = False,
@@ -75,7 +79,7 @@ def doctor(
     devices: Devices = "all",
     json: Json = False,
 ) -> Reply:
-    """Check that this host is fit to build and to test."""
+    """Check that this host can build and test images."""
     return reply(maintain_text.findings, workspace.doctor, stack=stack, runtime=runtime, devices=devices)
 
 
@@ -90,7 +94,7 @@ def gc(
 ) -> Reply:
     """Free disk space.
 
-    What is live, rollback targets, last renders, locked files and all history stay.
+    It keeps live releases, rollback targets, last renders, locked files and all history.
     """
     return reply(maintain_text.gc, workspace.gc, keep=keep, accept_loss=accept_loss, dry_run=dry_run)
 

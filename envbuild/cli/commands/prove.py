@@ -48,18 +48,20 @@ from envbuild.model.proxies import quote_proxy_variables
 def test(
     refs: Annotated[
         list[str] | None,
-        Argument(metavar="[REF...]", help="Each an id, cell, NAME@CELL, channel, pushed tag or manifest.json."),
+        Argument(metavar="REF", help="An id, cell, NAME@CELL, channel, pushed tag or manifest.json."),
     ] = None,
     live: Annotated[
-        str | None, Option(metavar="REPOSITORY", help="All that is live there, and each rollback target.")
+        str | None, Option(metavar="REPOSITORY", help="Test every live release and rollback target there.")
     ] = None,
     full: Annotated[bool, Option("--full", help="Add compile, amp, collectives and p2p.")] = False,
     check: Annotated[list[str] | None, Option(metavar="NAME", help="Only this check.")] = None,
     runtime: Runtime = None,
     devices: Devices = "all",
-    engine: Annotated[list[str] | None, Option(metavar="ENGINE", help=f"{ADDRESSES}. Repeat it for a fleet.")] = None,
+    engine: Annotated[
+        list[str] | None, Option(metavar="ENGINE", help=f"{ADDRESSES}. Repeat it to test several hosts.")
+    ] = None,
     each_node: Annotated[bool, Option("--each-node", help="Test every node of the cluster, in parallel.")] = False,
-    nodes: Annotated[int | None, Option(metavar="N", help="Run collectives across N of its nodes.")] = None,
+    nodes: Annotated[int | None, Option(metavar="N", help="Run collectives across N nodes of the cluster.")] = None,
     resource: Resource = None,
     cards: Cards = None,
     selector: Selector = None,
@@ -107,12 +109,12 @@ def test(
 def accept(
     old: Annotated[str, Argument(metavar="OLD", help="The REF in use.")],
     new: Annotated[str, Argument(metavar="NEW", help="The REF to move to.")],
-    max_slowdown: Annotated[float, Option(metavar="PCT", help="Throughput that may be lost.")] = 10,
+    max_slowdown: Annotated[float, Option(metavar="PCT", help="The largest slowdown that is accepted.")] = 10,
     loss_tolerance: Annotated[
-        float, Option(metavar="RATIO", help="Gap between loss curves, over the largest loss.")
+        float, Option(metavar="RATIO", help="The largest gap between the loss curves, as a share of the largest loss.")
     ] = 0.02,
     run: Annotated[str | None, Option(metavar="CMD", help="Your own workload.")] = None,
-    mount: Annotated[list[str] | None, Option(metavar="SRC:DST", help="A path of the engine's host for it.")] = None,
+    mount: Annotated[list[str] | None, Option(metavar="SRC:DST", help="Mount a path of the engine's host.")] = None,
     rounds: Annotated[
         int | None, Option(metavar="N", help="Runs of each group; default 20 to 40, or 6 to 12 with --run.")
     ] = None,
@@ -174,14 +176,14 @@ def bisect(
     good: Annotated[str, Argument(metavar="GOOD", help="The REF that passes.")],
     bad: Annotated[str, Argument(metavar="BAD", help="The REF that fails.")],
     command: Annotated[
-        list[str] | None, Argument(metavar="[-- COMMAND...]", help="Exit 0 passes, 125 skips, and any other fails.")
+        list[str] | None, Argument(metavar="-- COMMAND", help="Exit 0 passes, 125 skips, and any other fails.")
     ] = None,
     check: Annotated[list[str] | None, Option(metavar="NAME", help="The check that BAD fails.")] = None,
     accept: Annotated[bool, Option("--accept", help="Look for what `accept` rejects, such as a slowdown.")] = False,
     repeat: Annotated[int, Option(metavar="N", help="A step must pass N times in a row.")] = 1,
     restart: Annotated[bool, Option("--restart", help="Forget the steps of an unfinished search.")] = False,
     timeout: Annotated[float | None, Option(metavar="SECONDS", help="Each run's deadline.")] = None,
-    mount: Annotated[list[str] | None, Option(metavar="SRC:DST", help="A path of the engine's host.")] = None,
+    mount: Annotated[list[str] | None, Option(metavar="SRC:DST", help="Mount a path of the engine's host.")] = None,
     no_card: Annotated[bool, Option("--no-card", help="Run COMMAND with no card.")] = False,
     max_slowdown: Annotated[float | None, Option(metavar="PCT", help="As for accept.")] = None,
     loss_tolerance: Annotated[float | None, Option(metavar="RATIO", help="As for accept.")] = None,
@@ -245,8 +247,10 @@ def bisect(
 @app.command(rich_help_panel=PROVE, epilog=example("envbuild run train:prod -v /data:/data -- python train.py"))
 def run(
     ref: Ref,
-    command: Annotated[list[str] | None, Argument(metavar="[-- CMD...]", help="Default: the image's own.")] = None,
-    print_only: Annotated[bool, Option("--print", help="Show how to start it, instead.")] = False,
+    command: Annotated[
+        list[str] | None, Argument(metavar="-- COMMAND", help="What to run; default: the image's CMD.")
+    ] = None,
+    print_only: Annotated[bool, Option("--print", help="Only show how to start the container.")] = False,
     volume: Annotated[list[str] | None, Option("--volume", "-v", metavar="SRC:DST", help="As for docker run.")] = None,
     env: Annotated[list[str] | None, Option("--env", "-e", metavar="NAME=VALUE", help="As for docker run.")] = None,
     network: Annotated[str | None, Option(metavar="NAME", help="As for docker run.")] = None,

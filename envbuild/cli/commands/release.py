@@ -23,16 +23,16 @@ from envbuild.cli.text import release_text
 
 Reason = Annotated[str, Option(metavar="TEXT", help="Why; the history shows it.", show_default=False)]
 Approver = Annotated[str, Option(metavar="NAME", help="Who agreed to it; the history shows it.", show_default=False)]
-Expect = Annotated[str | None, Option(metavar="REF", help="Refuse unless this is what is live.")]
+Expect = Annotated[str | None, Option(metavar="REF", help="Refuse unless REF is the live release.")]
 Driver = Annotated[
-    str | None, Option(metavar="VERSION", help="The driver it must have passed on; default: this host's.")
+    str | None, Option(metavar="VERSION", help="The driver whose test results count; default: this host's.")
 ]
 
 
 @app.command(rich_help_panel=RELEASE, epilog=example("envbuild push 3f2a9c registry.example.com/ml/train"))
 def push(
     ref: Ref,
-    repository: Annotated[str, Argument(metavar="REPOSITORY", help="With its registry's host, and no tag.")],
+    repository: Annotated[str, Argument(metavar="REPOSITORY", help="Such as registry.example.com/ml/train.")],
     sign: Sign = None,
     vouch: Vouch = False,
     transparency_log: TransparencyLog = None,
@@ -60,9 +60,11 @@ def promote(
     channel: Channel,
     reason: Reason = "",
     approver: Approver = "",
-    force: Annotated[bool, Option("--force", help="Go on without passing evidence. Needs --reason.")] = False,
+    force: Annotated[
+        bool, Option("--force", help="Promote even if the checks have not passed. Needs --reason.")
+    ] = False,
     despite: Annotated[
-        list[str] | None, Option(metavar="HOST", help="Go on although a check has failed on this host. Repeatable.")
+        list[str] | None, Option(metavar="HOST", help="Promote although a check has failed on this host. Repeatable.")
     ] = None,
     expect: Expect = None,
     driver: Driver = None,
@@ -101,7 +103,9 @@ def promote(
 @app.command(rich_help_panel=RELEASE, epilog=example('envbuild rollback train:prod --reason "loss is NaN since 02:10"'))
 def rollback(
     channel: Channel,
-    to: Annotated[str | None, Option(metavar="REF", help="An earlier release; default: the parent.")] = None,
+    to: Annotated[
+        str | None, Option(metavar="REF", help="The manifest id of an earlier release; default: one release back.")
+    ] = None,
     reason: Reason = "",
     approver: Approver = "",
     expect: Expect = None,
