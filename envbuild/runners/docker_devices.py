@@ -109,11 +109,17 @@ def _without_vendor_runtime(
     cards = device_request.chosen or host.card_numbers(existing)
     card_nodes = [f"{options.card_node}{card}" for card in cards]
     if not card_nodes or card_nodes[0] not in existing:
-        obstacle = f"{missing_runtime(engine, options, device_request)}, and its host has no {options.card_node}N"
+        first_node = card_nodes[0] if card_nodes else f"{options.card_node}N"
+        obstacle = f"{missing_runtime(engine, options, device_request)}, and its host has no {first_node}"
         return DeviceAccess(Access(), obstacle=obstacle)
+
+    notice = None
+    absent_nodes = [node for node in card_nodes if node not in existing]
+    if absent_nodes:
+        notice = f"The engine's host has no {', '.join(absent_nodes)}, so the container gets only the other cards."
     devices = [node for node in (*card_nodes, *fallback.nodes) if node in existing]
     mounts = [f"{path}:{path}:ro" for path in fallback.mounts if path in existing]
-    return DeviceAccess(replace(access, runtime=engine.plain_runtime, devices=devices, mounts=mounts))
+    return DeviceAccess(replace(access, runtime=engine.plain_runtime, devices=devices, mounts=mounts), notice=notice)
 
 
 def choose_runtime(engine: Engine, options: RunOptions, device_request: DeviceRequest) -> RuntimeChoice:
