@@ -119,6 +119,7 @@ class EngineLaunch:
         with suppress(subprocess.TimeoutExpired):
             subprocess.run(
                 [*self.program, *self.remove_arguments, name],
+                env=quote_proxy_variables(os.environ),
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=_REMOVAL_SECONDS,

@@ -44,3 +44,12 @@ def test_an_interrupt_removes_an_engines_container_by_name(tmp_path):
         launch.run(interrupt)
     started, removed, *_ = (tmp_path / "calls").read_text().splitlines()
     assert started == f"run --name={removed.removeprefix('rm ')} image"
+
+
+def test_the_removal_goes_through_the_same_proxy_as_the_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("https_proxy", "http://user:a/b@127.0.0.1:3128")
+    engine = f"printenv https_proxy >> {tmp_path}/proxies; [ $1 = rm ] || {{ echo begun; exec sleep 600; }}"
+    with pytest.raises(KeyboardInterrupt):
+        EngineLaunch(["sh", "-c", engine, "engine"], ["image"], ["rm"]).run(interrupt)
+    started, removed, *_ = (tmp_path / "proxies").read_text().splitlines()
+    assert removed == started
