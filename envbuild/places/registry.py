@@ -105,7 +105,10 @@ class RegistryPlace:
         return blob.descriptor
 
     def _move_tag_off_index(self, image: Image) -> None:
-        """A registry's clean-up deletes the untagged manifests of an index, so the tag goes on the image's own."""
+        """If the tag names an index, moves it to the platform's manifest.
+
+        A registry's clean-up deletes a manifest that has no tag, even if an index lists it.
+        """
         tagged = self.repository.get(self.tag)
         of_platform = self.repository.for_platform(self.tag, image.platform)
         if of_platform and of_platform != tagged:

@@ -34,7 +34,7 @@ def on_engines(session: Session) -> list[Channel]:
 
 
 def in_repository(session: Session, repository: Repository) -> list[Channel]:
-    """The repository's channels. One whose first release is only claimed has no live release."""
+    """The repository's channels. A channel has no live release if its first release was claimed and not finished."""
     tags = channel_tags(record_tags(session, repository))
     return [open_channel(session, str(repository.name.tagged(tag))) for tag in tags]
 

@@ -156,6 +156,7 @@ def _run_child(command: Sequence[str], on_output: OnOutput, remove_container: Ca
 def _stop_child(process: "subprocess.Popen[bytes]", remove_container: Callable[[], None]) -> None:
     remove_container()
     # SIGINT comes first, as on Ctrl-C. Given SIGTERM, srun kills its job at once, which leaves a scratch folder behind.
+    # All three are sent even if the program has ended, because its children may still be running.
     for signal_number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal_number)

@@ -87,7 +87,7 @@ def _names_for_all_cards(kind: str) -> list[str]:
     """Most vendors define a device named `all`, but CDI does not require it."""
     names = _cdi_device_names(kind)
     if not names:
-        # Podman may be configured to read other folders, so let it try.
+        # No file here lists this kind. Podman may be configured to read other folders, so let it try.
         return ["all"]
     if "all" in names:
         return ["all"]
