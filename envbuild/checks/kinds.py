@@ -103,6 +103,9 @@ def _judge_pins(check: CheckDefinition, recorded: Inventory, plan: PlanResult) -
     step = plan.steps.get("/packages")
     if not step or step.data is None:
         reason = _why_no_data(step) if step else plan.trouble
+        if "unable to find user" in reason:
+            remedy = "Create that user with `useradd` in `post_install`, or give `user` a number such as 1000."
+            return Judged("failed", f"The image's `user` does not exist. {reason}", step, remedy=remedy)
         return Judged("failed", f"The image's Python cannot list its packages: {reason}", step)
     observed = survey.inventory_of(recorded.interpreter or "", step.data, plan.steps["/system"].stdout)
     result = judge_pins(check.pins, observed, recorded)

@@ -2,7 +2,10 @@
 
 import pytest
 
+from envbuild.checks.kinds import judge
+from envbuild.checks.steps import PlanResult
 from envbuild.errors import BadInput
+from envbuild.model.manifest import CheckDefinition, Inventory, Pins
 from envbuild.model.matrix import Matrix
 from envbuild.model.names import did_you_mean
 from envbuild.stacks import load_stack
@@ -115,3 +118,10 @@ def test_what_a_dockerfile_or_compose_file_would_say_is_answered_with_the_matrix
 def test_a_missing_key_is_described(problems):
     [(_, message)] = problems("base: ubuntu")
     assert message == "'stack' is missing. Add it: musa, ascend, cuda, cpu, or the path of a stack file"
+
+
+def test_a_user_that_the_image_lacks_is_answered_with_how_to_make_one():
+    check = CheckDefinition(name="pins", timeout=1, pins=Pins())
+    trouble = "The engine said: unable to find user app: no matching entries in passwd file"
+    assert "`useradd` in `post_install`" in judge(check, Inventory(), PlanResult({}, trouble=trouble)).remedy
+    assert judge(check, Inventory(), PlanResult({}, trouble="It was killed")).remedy is None
