@@ -21,9 +21,13 @@ def blocks(language):
 
 
 @pytest.mark.parametrize("text", blocks("yaml"), ids=lambda text: text[:24])
-def test_yaml_examples_load(load, text):
+def test_yaml_examples_load(load, tmp_path, text):
+    (tmp_path / "conf").mkdir()
+    for file_in_examples in ("requirements.txt", "conf/app.yaml"):
+        (tmp_path / file_in_examples).touch()
     is_matrix = re.search("^stack:", text, re.MULTILINE)
-    axes = "{kit: 7, torch: 2.11}" if "acme" in text else "{sdk: 5.3, torch: 2.11, torch_musa: 2.11}"
+    sdk = "5.3" if "5.3" in text else "5.2"
+    axes = "{kit: 7, torch: 2.11}" if "acme" in text else f"{{sdk: {sdk}, torch: 2.11, torch_musa: 2.11.0.post1}}"
     matrix = load(text) if is_matrix else load(f"stack: example.txt\naxes: {axes}", example=text)
     assert "supported" in [cell.verdict for cell in matrix.cells]
 
