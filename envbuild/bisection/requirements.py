@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from packaging.requirements import Requirement
 from packaging.tags import Tag, parse_tag
+from packaging.version import InvalidVersion
 
 from envbuild.bisection.packages import InstalledPackage
 from envbuild.bisection.ties import Tie, both_ways, same_side
@@ -24,7 +25,13 @@ class Installed:
 
     def meets(self, requirement: Requirement) -> bool:
         package = self.packages.get(package_name(requirement.name))
-        return bool(package and requirement.specifier.contains(package.version, prereleases=True))
+        if not package:
+            return False
+        try:
+            return requirement.specifier.contains(package.version, prereleases=True)
+        except InvalidVersion:
+            # Ubuntu has versions such as 1.1build1. Older releases of `packaging` raise for those.
+            return not requirement.specifier
 
     def has_extra(self, name: str, extra: str) -> bool:
         """Says whether everything that the extra adds is installed."""

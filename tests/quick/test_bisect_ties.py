@@ -104,3 +104,12 @@ def test_the_plugin_moves_with_torch_and_not_onto_an_sdk_that_the_stack_rejects(
     assert set(vendor_ties(good, bad, change_of, None)) == pair
     assert set(vendor_ties(good, bad, change_of, "foundation")) >= pair | {("plugin", "foundation")}
     assert set(vendor_ties(bad, bad, change_of, "foundation")) == pair
+
+
+def test_a_version_that_does_not_follow_pep_440_meets_only_a_requirement_for_any_version():
+    # Ubuntu's own packages have such versions.
+    legacy = package("b 1.1build1")
+    same = package("c 1", "b>=1; extra == 'x'")
+    assert ties(end(same, legacy), end(same, legacy)) == set()
+    assert ties(end(package("a 1", "b"), legacy), end(package("a 2", "b"), package("b 2"))) == set()
+    assert ties(end(package("a 1", "b"), legacy), end(package("a 2", "b>=1"), package("b 2"))) == {"a needs b"}
