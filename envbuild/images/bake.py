@@ -49,7 +49,7 @@ def update_bake_file(
 def _earlier_targets(path: Path) -> dict[str, Target]:
     """Read the targets whose Dockerfiles are still in the bake file's folder. A damaged bake file is started again."""
     targets = {}
-    with suppress(FileNotFoundError, ValueError, KeyError):
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
         for name, target in json.loads(path.read_bytes())["target"].items():
             dockerfile = _dockerfile_of(target)
             if dockerfile.is_relative_to(path.parent) and dockerfile.is_file():
