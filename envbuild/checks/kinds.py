@@ -16,7 +16,8 @@ from envbuild.model.manifest import CheckDefinition, Inventory
 from envbuild.model.proving import Framework, Kernel, Toolchain
 
 # The size is random, so that a kernel cannot pass by printing a constant.
-_KERNEL_SIZE = random.randrange(500, 1000)
+# The shared generator is not used, because a program that imports envbuild may have seeded it.
+_KERNEL_SIZE = random.SystemRandom().randrange(500, 1000)
 
 
 @dataclass(frozen=True)
