@@ -66,7 +66,7 @@ class Changes:
         if change.kind == "package":
             return end.paths_of(change.name)
         if key == FILES and end.files_layer:
-            return set(filter(end.has_file, end.files_layer.rows))
+            return set(filter(end.tree.is_file_or_link, end.files_layer.rows))
         return set()
 
     def size(self, key: str, end: End) -> int:
@@ -126,7 +126,7 @@ class Changes:
         return None
 
     def _moves_with_foundation(self, name: str) -> bool:
-        """That is true of the base's own packages, and of a wheel that differs only in the Python it is built for."""
+        """The base's own packages move with it. So does a wheel that differs only in the Python it is built for."""
         if self._same_foundation:
             return False
         old, new = self.good.packages.get(name), self.bad.packages.get(name)

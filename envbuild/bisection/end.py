@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from envbuild.bisection.packages import InstalledPackage, installed_packages
+from envbuild.foundation.descriptions import minor_version_of
 from envbuild.foundation.file_tree import is_inside, parents
 from envbuild.images.assembly import FILES_STEP, FOUNDATION_STEP, STEP_PREFIX
 from envbuild.images.stored_files import FileReader, Listing, StoredFiles
@@ -39,8 +40,7 @@ class End:
         self.reader = reader
         self.files = StoredFiles(listings)
         self.tree = self.files.tree
-        # Only major and minor, such as 3.11.
-        self.python = ".".join((manifest.inventory.python or "").split(".")[:2])
+        self.python = minor_version_of(manifest.inventory.python or "")
         link = f"{ENVIRONMENT}/lib/python{self.python}/site-packages"
         own_site = self.tree.real(link) if self.tree.get(link) else None
         installed = installed_packages(self.files, manifest.inventory.packages, own_site)
@@ -52,10 +52,6 @@ class End:
     def _most_used_site(self) -> str:
         sites = Counter(package.site for package in self.packages.values() if package.has_record)
         return max(sites, key=lambda site: sites[site], default="")
-
-    def has_file(self, path: str) -> bool:
-        """A link counts as a file."""
-        return bool(self.tree.get(path)) and not self.tree.is_folder(path)
 
     # Layers.
 
@@ -146,7 +142,7 @@ class End:
         for row in filter(None, csv.reader(text.splitlines())):
             folder, name = posixpath.split(posixpath.normpath(posixpath.join(package.site, row[0])))
             path = posixpath.join(self.tree.real(folder), name)
-            if self.has_file(path):
+            if self.tree.is_file_or_link(path):
                 yield path
         yield from self.tree.files_under(package.info or "")
 

@@ -17,7 +17,7 @@ from envbuild.bisection.packages import InstalledPackage
 from envbuild.bisection.ties import Selection
 from envbuild.foundation.file_tree import FileTree, is_inside, link_to, parents
 from envbuild.images.assembly import STEP_PREFIX
-from envbuild.images.plain_layer import PlainLayer
+from envbuild.images.plain_layer import PlainLayer, no_content
 from envbuild.model.difference import Change
 from envbuild.model.image import Image
 from envbuild.model.manifest import Manifest
@@ -89,7 +89,7 @@ def _mixed(start: Mapping[str, Value], donor: Mapping[str, Value], names: list[s
 
 
 def _trial_manifest(image: Image, start: Manifest, donor: Manifest, packages: list[str]) -> Manifest:
-    """It has the inventory and the pins that the trial should have, so that the `pins` check can run on it."""
+    """Returns a manifest with the inventory and the pins that the trial should have, for the `pins` check."""
     removed = _mixed(dict.fromkeys(start.pins.removed), dict.fromkeys(donor.pins.removed), packages)
     pins = start.pins.model_copy(
         update={
@@ -155,7 +155,7 @@ class _Transplant:
         Such a file comes from the base and was overwritten, or several packages share it.
         """
         unowned = removed - self._paths(self.changes.by_key, self.donor)
-        return sorted(filter(self.donor.has_file, unowned))
+        return sorted(filter(self.donor.tree.is_file_or_link, unowned))
 
     def _add_change(self, layer: PlainLayer, key: str) -> None:
         if key == FILES:
@@ -180,8 +180,7 @@ class _Transplant:
         node = self.donor.tree.get(source)
         assert node
         content = self.donor.files.content(source)
-        # A link or an empty file has no chunks to read.
-        read = partial(self.donor.reader.read, content) if content.size else tuple
+        read = partial(self.donor.reader.read, content) if content.size else no_content
         layer.add(_resolve_folder(layer.tree, target), node, content.size, read)
 
     def _relocate(self, layer: PlainLayer, path: str, package: InstalledPackage) -> None:

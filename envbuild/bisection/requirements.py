@@ -68,7 +68,7 @@ class RequirementTies:
 
         If the package needs `lib[fast]`, the requirements of that extra count as its own.
         """
-        # A manifest does not say which extras the matrix requested for. It may be any extra that both ends have.
+        # A manifest does not say which extras the matrix requested, so every extra that both ends have counts.
         extras = [one for one in package.extras if _both_have_extra(own, other, package.name, one)]
         unvisited = [(package.name, extra) for extra in ("", *extras)]
         seen = set(unvisited)

@@ -39,7 +39,7 @@ class Python:
 
     @property
     def minor_version(self) -> str:
-        return ".".join(self.version.split(".")[:2])
+        return minor_version_of(self.version)
 
     @property
     def versions(self) -> dict[str, str]:
@@ -97,6 +97,11 @@ class Contents:
             for path in distribution.files:
                 owners.setdefault(path, []).append(distribution)
         return cls(answer["folders"], distributions, answer["namespace_stubs"], answer["homes"], owners)
+
+
+def minor_version_of(version: str) -> str:
+    """Shorten a version of Python: 3.11.4 becomes 3.11, and 3 stays 3."""
+    return ".".join(version.split(".")[:2])
 
 
 def bytecode_of(source: str, suffix: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 # Linux gives up after following this many links, which ends a loop of links.
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 
 
 class Node(NamedTuple):
@@ -103,7 +103,7 @@ class FileTree:
             real_folder = self._resolve(folder or "/", links_followed)
             real = posixpath.normpath(posixpath.join(real_folder, name))
             node = self.get(real)
-            if node and node.kind == "link" and links_followed < _MOST_LINKS:
+            if node and node.kind == "link" and links_followed < _MAX_LINKS:
                 real = self._resolve(posixpath.join(real_folder, node.target), links_followed + 1)
             self._real[path] = real
         return self._real[path]

@@ -16,7 +16,7 @@ from envbuild.foundation import survey
 from envbuild.foundation.activation import Activation, activate, scripts_of
 from envbuild.foundation.archives import fetch_archive, lock_archives
 from envbuild.foundation.base import Bases, require_platform, required_base
-from envbuild.foundation.descriptions import Contents, Python
+from envbuild.foundation.descriptions import Contents, Python, minor_version_of
 from envbuild.foundation.dockerfile import TEMPLATE, PreInstall, changes_the_base, published_base, render_foundation
 from envbuild.foundation.survey import Survey
 from envbuild.foundation.system.locker import MANAGERS, SystemLocker, manager_of, not_installed
@@ -349,7 +349,7 @@ def _python_to_install(spec: Spec, base_survey: Survey) -> str | None:
     # A path names no package, and an archive may bring the Python.
     if python.startswith("/") or spec.settings.archives:
         return None
-    return ".".join(python.split(".")[:2])
+    return minor_version_of(python)
 
 
 def _before_activation(spec: Spec) -> Spec:

@@ -29,7 +29,7 @@ from envbuild.tasks import beside, in_parallel
 
 # There are two writers for each core, because half of them may be waiting for bytecode.
 _WRITER_THREADS = min(16, 2 * (os.cpu_count() or 1))
-_LONGEST_WHEELS_STEP = 1000
+_MAX_HISTORY_CHARACTERS = 1000
 
 # These texts go into an image's history. `bisect` reads them in stored images, so they must never change.
 STEP_PREFIX = "envbuild: "
@@ -131,7 +131,7 @@ class Assembler:
 
     def _plan_wheel_layers(self) -> list[list[InstalledWheel]]:
         layers_below = len(self.foundation.content.layers)
-        layers_above = _most_layers_above_wheels(self.spec) + len(self.environment.editables)
+        layers_above = _max_layers_above_wheels(self.spec) + len(self.environment.editables)
         plan = plan_layers(self.locked.wheels, layers_below + layers_above)
         return [self.environment.installed(group) for group in plan]
 
@@ -164,7 +164,7 @@ class Assembler:
         )
 
     def _stored_layer(self, key: str) -> str:
-        """Return the digest of the layer with this key, or an empty text if the store does not have the layer."""
+        """Return the digest of the layer with this key, or an empty string if the store does not have the layer."""
         digest = self.session.store.recall(["layer", key])
         if digest and self.session.images.has(digest):
             return str(digest)
@@ -195,10 +195,10 @@ class Assembler:
 
 def _wheels_step(wheels: Sequence[InstalledWheel]) -> str:
     names = " ".join(wheel.name for wheel in wheels)
-    return f"wheels: {names}"[:_LONGEST_WHEELS_STEP]
+    return f"wheels: {names}"[:_MAX_HISTORY_CHARACTERS]
 
 
-def _most_layers_above_wheels(spec: Spec) -> int:
+def _max_layers_above_wheels(spec: Spec) -> int:
     """Count the layers that may follow the wheels, apart from those of editable installs."""
     settings = spec.settings
     # Every image has the top layer.

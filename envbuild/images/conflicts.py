@@ -1,4 +1,4 @@
-"""Finds the files that pip would overwrite without a word.
+"""Finds the files that pip would overwrite without a warning.
 
 A conflict is fatal if the image would not hold what the lock says. Any other conflict is a warning.
 """

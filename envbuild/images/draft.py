@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from envbuild.buildkit.templating import render
 from envbuild.foundation.base import required_base
+from envbuild.foundation.descriptions import minor_version_of
 from envbuild.foundation.draft import draft_values
 from envbuild.images.draft_builds import BUILT_NAMES_FILE, DraftBuild, as_requirement, needs_own_step
 from envbuild.images.draft_sources import pip_options, source_of
@@ -68,7 +69,7 @@ def _python_command(spec: Spec) -> str:
     python = spec.settings.python or "3"
     if python.startswith("/"):
         return python
-    return "python" + ".".join(python.split(".")[:2])
+    return f"python{minor_version_of(python)}"
 
 
 def _last_step_requirements(requests: Iterable[_Request], builds: Iterable[DraftBuild]) -> list[str]:

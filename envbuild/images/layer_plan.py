@@ -11,11 +11,11 @@ from envbuild.model.lock import LockedWheel
 HEAVY_BYTES = 4 << 20
 # The limit on the compressed size of wheels that share a layer. It is raised when there would be too many layers.
 _LAYER_BYTES = 1 << 20
-_MOST_WHEEL_LAYERS = 80
+_MAX_WHEEL_LAYERS = 80
 # Users build on these images, so some layers are left for them.
 _SPARE_LAYERS = 25
 # On a deep base, the wheels may have this many layers even if that uses up spare ones.
-_FEWEST_WHEEL_LAYERS = 8
+_WHEEL_LAYERS_ON_DEEP_BASE = 8
 
 Group = list[LockedWheel]
 
@@ -48,12 +48,12 @@ def plan_layers(wheels: Sequence[LockedWheel], other_layers: int) -> list[Group]
     if free_layers < len(groups):
         message = f"The image would have {other_layers + len(groups)} layers, and Docker loads at most {MOST_LAYERS}."
         raise Refused("too-many-layers", message, "Use a base with fewer layers, or join the steps of `post_install`.")
-    preferred = max(free_layers - _SPARE_LAYERS, _FEWEST_WHEEL_LAYERS)
-    most_layers = min(preferred, free_layers, _MOST_WHEEL_LAYERS)
+    preferred = max(free_layers - _SPARE_LAYERS, _WHEEL_LAYERS_ON_DEEP_BASE)
+    max_layers = min(preferred, free_layers, _MAX_WHEEL_LAYERS)
 
     size_limit = _LAYER_BYTES
     layers = _layers_within(groups, size_limit)
-    while len(layers) > most_layers:
+    while len(layers) > max_layers:
         # The limit grows in small steps, so that few layers change when one more wheel makes it grow.
         size_limit += size_limit // 8
         layers = _layers_within(groups, size_limit)

@@ -67,8 +67,8 @@ class Uninstaller:
     def _is_removable(self, package: Distribution) -> bool:
         """A package that is not removable stays in the image, and the new wheel hides it."""
         folder = posixpath.dirname(package.site) if package.is_egg else package.site
-        pips_folders = [self.tree.real(self.python.scheme[key]) for key in ("purelib", "platlib")]
-        if folder in pips_folders:
+        site_folders = [self.tree.real(self.python.scheme[key]) for key in ("purelib", "platlib")]
+        if folder in site_folders:
             return True
         # In a virtual environment, pip changes nothing outside it.
         if self.python.venv and not is_inside(package.site, self.tree.real(self.python.venv)):
@@ -191,6 +191,7 @@ def _guess_modules(package: Distribution, wheel: InstalledWheel | None) -> list[
 def _shared_file_warnings(package: Distribution, shared: Mapping[str, Distribution]) -> Iterator[str]:
     """Warn once for each other package, with the first of the shared paths as the example."""
     examples = {}
+    # In reverse order, the first path is stored last, and so it stays.
     for path in sorted(shared, reverse=True):
         examples[shared[path].name] = path
     for other, path in examples.items():

@@ -17,7 +17,7 @@ from envbuild.places.store import StorePlace
 # Raise this number when the content of a stored listing changes.
 _LISTING_VERSION = 1
 _HEADER_FILES = (".dist-info/METADATA", ".dist-info/WHEEL")
-_MOST_HEADER_BYTES = 1 << 20
+_MAX_HEADER_BYTES = 1 << 20
 
 
 class Content(NamedTuple):
@@ -100,7 +100,7 @@ def _row(entry: tarfile.TarInfo) -> list[Any]:
 def _read_headers(tar: tarfile.TarFile, entry: tarfile.TarInfo) -> str:
     stream = tar.extractfile(entry)
     assert stream
-    text = stream.read(_MOST_HEADER_BYTES).decode(errors="replace")
+    text = stream.read(_MAX_HEADER_BYTES).decode(errors="replace")
     return text.replace("\r\n", "\n").partition("\n\n")[0]
 
 
@@ -154,7 +154,7 @@ class StoredFiles:
         return Content(listing.layer, offset, size)
 
     def headers(self, path: str) -> str:
-        """Return the headers of a METADATA or WHEEL file, or an empty text if the image has no such file."""
+        """Return the headers of a METADATA or WHEEL file, or an empty string if the image has no such file."""
         if not self.tree.get(path):
             return ""
         return self.listings[self.depth(path)].headers.get(path, "")

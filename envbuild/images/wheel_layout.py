@@ -182,7 +182,7 @@ class WheelLayout:
         raise self.refusal(f"it has no .dist-info folder for {self.wheel.name}")
 
     def _read_text(self, name: str) -> str:
-        """Read a file of the .dist-info folder. A missing file gives an empty text."""
+        """Read a file of the .dist-info folder. A missing file gives an empty string."""
         entry = self._zip_entries.get(f"{self._dist_info}/{name}")
         return b"".join(self.read(Member("", entry=entry))).decode(errors="replace")
 
