@@ -12,8 +12,8 @@ from requests.auth import HTTPBasicAuth
 from urllib3.connection import HTTPSConnection
 
 from envbuild.downloads.pip_settings import PipSettings
-from envbuild.engine.proxy_session import ProxySession
 from envbuild.model.urls import Url
+from envbuild.proxy_session import ProxySession
 from envbuild.resources import ca_bundle
 
 

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 import docker
 import requests
 
-from envbuild.engine.proxy_session import ProxySession
 from envbuild.progress import Progress
+from envbuild.proxy_session import ProxySession
 
 
 class Api(docker.APIClient, ProxySession):

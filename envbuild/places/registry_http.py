@@ -14,12 +14,12 @@ import requests
 from requests.adapters import HTTPAdapter
 
 from envbuild import tasks
-from envbuild.engine.proxy_session import ProxySession
 from envbuild.errors import Unavailable
 from envbuild.files import CHUNK
 from envbuild.places import registry_errors, registry_login, registry_trust
 from envbuild.places.registry_errors import Transient
 from envbuild.progress import Progress
+from envbuild.proxy_session import ProxySession
 from envbuild.version import __version__
 
 Result = TypeVar("Result")
