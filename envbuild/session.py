@@ -2,9 +2,11 @@
 
 import os
 import time
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, ExitStack, closing
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 import platformdirs
 
@@ -27,6 +29,13 @@ from envbuild.runners.runner import EngineRunner, Runner
 from envbuild.tasks import Locks, Once
 
 
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+Resource = TypeVar("Resource", bound=_Closable)
+
+
 def _default_home() -> Path:
     if chosen := os.environ.get("ENVBUILD_HOME"):
         return Path(chosen).expanduser().absolute()
@@ -39,25 +48,25 @@ class Session:
         self.progress = progress
         self.home = home or _default_home()
         self._chosen_engine = engine
-        self._opened_things = ExitStack()
+        self._to_close = ExitStack()
         self.store = Store(self.home / "store")
         self.logs = self.home / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{files.unique()[:6]}"
         self.once = Once()
         self.locks = Locks()
-        # By manifest id: the repository that this command was pointed to for it.
+        # By manifest id, the repository that a REF of this command has named.
         self.named_origins: dict[str, str] = {}
 
     def close(self) -> None:
         """Close the database and every connection. The process may go on to other commands."""
-        self._opened_things.close()
+        self._to_close.close()
+
+    def open_once(self, key: Hashable, open_resource: Callable[[], Resource]) -> Resource:
+        """Opens a resource when its key is first asked for. The session closes it."""
+        return self.once.do(key, lambda: self._to_close.enter_context(closing(open_resource())))
 
     @property
     def ledger(self) -> Ledger:
-        return self.once.do("ledger", self._open_ledger)
-
-    def _open_ledger(self) -> Ledger:
-        ledger = Ledger(self.home / "state.db", self.store.is_in_use)
-        return self._opened_things.enter_context(closing(ledger))
+        return self.open_once("ledger", lambda: Ledger(self.home / "state.db", self.store.is_in_use))
 
     @property
     def images(self) -> StorePlace:
@@ -72,18 +81,14 @@ class Session:
         if not self._chosen_engine and stands_in_for_docker(address, os.environ):
             self._default_address = address
 
-    def _opened(self, address: str | None = None) -> OpenEngine:
+    def _engine_at(self, address: str | None = None) -> OpenEngine:
         address = address or self._default_address
-        return self.once.do(("engine", address), lambda: self._open_engine(address))
-
-    def _open_engine(self, address: str | None) -> OpenEngine:
-        opened = open_engine(address, lambda: self.images, self.progress)
-        return self._opened_things.enter_context(closing(opened))
+        return self.open_once(("engine", address), lambda: open_engine(address, lambda: self.images, self.progress))
 
     @property
     def engine(self) -> Engine:
         """The default engine, which builds images and holds local channels."""
-        return self._opened().engine
+        return self._engine_at().engine
 
     @property
     def has_engine(self) -> bool:
@@ -91,21 +96,22 @@ class Session:
         return bool(self._default_address) or has_docker(os.environ)
 
     def engine_named(self, name: str | None) -> Engine:
-        return self._opened(name).engine
+        return self._engine_at(name).engine
 
     @property
     def runner(self) -> EngineRunner:
-        return self._opened().runner()
+        return self._engine_at().runner()
 
     @property
     def builder(self) -> Builder:
-        return self._opened().builder
+        return self._engine_at().builder
 
     def runner_named(self, address: str | None, site: Site | None = None) -> Runner:
         """The runner at an address as --engine takes it. With no address, the default engine's runner."""
-        address, site = address or self._default_address, site or Site()
+        address = address or self._default_address
+        site = site or Site()
         context = RunnerContext(
-            address, site, self.home, self.images, self.progress, lambda: self._opened(address).runner()
+            address, site, self.home, self.images, self.progress, lambda: self._engine_at(address).runner()
         )
         return self.once.do(("runner", address, repr(site)), lambda: self._open_runner(context))
 
@@ -113,14 +119,11 @@ class Session:
         runner = open_runner(context)
         # Only a runner with a connection of its own has anything to close.
         if close := getattr(runner, "close", None):
-            self._opened_things.callback(close)
+            self._to_close.callback(close)
         return runner
 
     def repository(self, name: ImageName) -> Repository:
-        return self.once.do(("repository", name.repository), lambda: self._open_repository(name))
-
-    def _open_repository(self, name: ImageName) -> Repository:
-        return self._opened_things.enter_context(closing(Repository(name, self.progress)))
+        return self.open_once(("repository", name.repository), lambda: Repository(name, self.progress))
 
     @cached_property
     def user(self) -> str:
@@ -128,7 +131,7 @@ class Session:
 
     @property
     def temporary_prefix(self) -> str:
-        """Several homes may share an engine, and each cleans up only its own."""
+        """The start of this home's temporary tags. Several homes may share an engine, and each removes only its own."""
         return f"envbuild-tmp:{digest_of(str(self.home))[:8]}-"
 
     @property
@@ -146,6 +149,6 @@ class Session:
 
     def using_store(self) -> AbstractContextManager[None]:
         """Keeps `gc` away from files and images that are not on record yet."""
-        # The records come before the first file, so that files with no records are a sign of loss.
+        # The database is created before the first file. A store with no database then means that records were lost.
         self.ledger  # noqa: B018
         return self.lock("store", "gc to finish", shared=True)

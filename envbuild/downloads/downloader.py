@@ -92,6 +92,9 @@ class Downloader:
         self._credentials = Credentials()
         self._http = HttpClient(connections=4 * PARALLEL)
 
+    def close(self) -> None:
+        self._http.close()
+
     def login(self, source: str, url: Url) -> tuple[str, str] | None:
         """Finds the source's login, and uses it for later requests to that host."""
         return self._credentials.add_source(source, url)

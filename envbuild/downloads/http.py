@@ -23,6 +23,9 @@ class HttpClient:
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, _Adapter(pool_maxsize=connections))
 
+    def close(self) -> None:
+        self._session.close()
+
     @cached_property
     def settings(self) -> PipSettings:
         """They are read at the first request, so a damaged pip.conf does not stop a command that downloads nothing."""

@@ -47,7 +47,9 @@ class Foundations:
     @property
     def downloader(self) -> Downloader:
         session = self.session
-        return session.once.do("downloader", lambda: Downloader(session.store, session.progress, offline=self.offline))
+        return session.open_once(
+            "downloader", lambda: Downloader(session.store, session.progress, offline=self.offline)
+        )
 
     @property
     def _bases(self) -> Bases:

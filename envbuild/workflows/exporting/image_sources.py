@@ -42,6 +42,8 @@ class ImageSources:
             message = f"The export may lack the digests and the signatures that {repository.name} has."
             self._session.progress.warn(f"{message} {error.message}")
             return False
+        finally:
+            probe.close()
         return True
 
     def images(self) -> dict[str, ExactImage]:
