@@ -1,4 +1,4 @@
-"""How work tells the user about itself, without printing."""
+"""How a command reports its steps and its warnings, without printing."""
 
 import threading
 import time
@@ -42,12 +42,12 @@ def reminders(action: Callable[[], None]) -> Iterator[None]:
 
 
 class _Waits:
-    """Tells of each wait that lasts. One thread watches all, since starting one costs as much as a short request."""
+    """Reports each long wait. One thread watches them all, because starting a thread costs as much as a request."""
 
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
         self._lock = threading.Lock()
-        # Oldest first: when it is to be told of, and what it is for.
+        # For each wait, oldest first: the time at which to report it, and what it waits for.
         self._open: dict[object, tuple[float, str]] = {}
         self._is_watched = False
 
@@ -80,7 +80,7 @@ class _Waits:
 
 
 class Progress:
-    """Keeps warnings and shows nothing. To show progress, override `say`; to draw bars, override `task` too."""
+    """Shows nothing. A subclass overrides `say` for lines, `task` for bars, and `show_warning` for warnings."""
 
     def __init__(self) -> None:
         self.warnings: list[str] = []
@@ -92,10 +92,14 @@ class Progress:
     def warn(self, message: str) -> None:
         if message not in self.warnings:
             self.warnings.append(message)
-            self.say(f"warning: {message}")
+            self.show_warning(message)
+
+    def show_warning(self, message: str) -> None:
+        """Called once for each distinct warning of a command."""
+        self.say(f"warning: {message}")
 
     def waiting(self, what: str) -> AbstractContextManager[None]:
-        """A wait that is mostly short. If it is not, the user is told what it is for."""
+        """Around a wait that is usually short. If the wait is long, the user is told what it is for."""
         return self._waits.of(what)
 
     def task(self, title: str, total_bytes: int | None = None) -> AbstractContextManager[Advance]:
@@ -129,10 +133,8 @@ class CommandProgress(Progress):
     def say(self, message: str) -> None:
         self._target.say(message)
 
-    def warn(self, message: str) -> None:
-        if message not in self.warnings:
-            self.warnings.append(message)
-            self._target.warn(message)
+    def show_warning(self, message: str) -> None:
+        self._target.show_warning(message)
 
     def task(self, title: str, total_bytes: int | None = None) -> AbstractContextManager[Advance]:
         return self._target.task(title, total_bytes)

@@ -26,6 +26,13 @@ class Console(Progress):
             else:
                 print(line, file=sys.stderr, flush=True)
 
+    def show_warning(self, message: str) -> None:
+        """`--json` prints the warnings that are kept here, even after Ctrl-C, when the command has no result."""
+        # `run` calls the workspace twice on Kubernetes.
+        if message not in self.warnings:
+            self.warnings.append(message)
+            super().show_warning(message)
+
     @contextmanager
     def task(self, title: str, total_bytes: int | None = None) -> Iterator[Advance]:
         if not self._draws:
