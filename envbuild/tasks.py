@@ -109,7 +109,7 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], jobs: int
     pool = thread_pool(jobs)
     try:
         futures = [pool.submit(work, item) for item in queue]
-        return list(map(_result, futures))
+        return [_wait_for(future) for future in futures]
     except KeyboardInterrupt:
         interrupt()
         raise
@@ -117,7 +117,7 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], jobs: int
         pool.shutdown(cancel_futures=True)
 
 
-def _result(future: Future[Result]) -> Result:
+def _wait_for(future: Future[Result]) -> Result:
     # The system may hand a signal to any thread, and Python acts on it only when the main thread next wakes.
     while not future.done():
         wait([future], _WAKE_SECONDS)
@@ -136,13 +136,14 @@ class Once:
         self._futures: dict[Hashable, Future[Any]] = {}
 
     def do(self, key: Hashable, work: Callable[[], Result]) -> Result:
-        mine: Future[Any] = Future()
-        future = self._futures.setdefault(key, mine)
-        if future is mine:
+        new_future: Future[Any] = Future()
+        # `setdefault` is atomic, so only one thread gets its own future back. That thread does the work.
+        future = self._futures.setdefault(key, new_future)
+        if future is new_future:
             try:
-                mine.set_result(work())
+                future.set_result(work())
             except BaseException as error:
-                mine.set_exception(error)
+                future.set_exception(error)
         return cast(Result, future.result())
 
 

@@ -1,7 +1,7 @@
 """Which evidence and releases are trusted, given which of them have a valid signature."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from envbuild.model.document import Sha256
 from envbuild.model.evidence import Evidence
@@ -19,7 +19,7 @@ class Keys:
     vouch: bool = False
     # The address of a transparency log.
     log: str | None = None
-    password: str | None = None
+    password: str | None = field(default=None, repr=False)
 
     def __bool__(self) -> bool:
         return bool(self.sign or self.verify)

@@ -38,7 +38,7 @@ class PushedImage(Part):
 
 
 class ImportResult(Result):
-    """It also has every attribute of `first`, such as `id` and `packages`."""
+    """What `import` brought. Every attribute of `first`, such as `id` and `packages`, is an attribute here too."""
 
     manifests: list[str]
     # Those of `manifests` that `export` was asked for. The others are earlier releases of a channel.

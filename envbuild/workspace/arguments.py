@@ -36,6 +36,19 @@ def optional_path(value: StrPath | None) -> Path | None:
     return None if value is None else Path(value)
 
 
+def absolute_path(flag: str, value: StrPath) -> Path:
+    try:
+        return Path(value).expanduser().absolute()
+    except RuntimeError:
+        message = f"The path of {flag} begins with ~, and that home folder was not found."
+        raise BadInput("usage", message, "Give the full path.") from None
+
+
+def optional_text(value: StrPath | None) -> str | None:
+    """For a value that is a name or a path, such as a REF or a stack."""
+    return None if value is None else os.fspath(value)
+
+
 def require_range(flag: str, value: float | None, least: float, most: float = math.inf) -> None:
     if value is None or least <= value <= most:
         return
@@ -44,7 +57,7 @@ def require_range(flag: str, value: float | None, least: float, most: float = ma
 
 
 def as_assignments(pairs: Pairs | None) -> list[str]:
-    """As NAME=VALUE."""
+    """Each pair as the text NAME=VALUE."""
     if isinstance(pairs, Mapping):
         return [f"{name}={value}" for name, value in pairs.items()]
     return as_list(pairs)
@@ -66,7 +79,7 @@ def as_sources(pairs: Pairs | None) -> dict[str, str]:
     sources = _as_dict("--source", pairs)
     for name, location in sources.items():
         if "://" not in location:
-            sources[name] = str(Path(location).expanduser().absolute())
+            sources[name] = str(absolute_path(f"--source {name}", location))
     return sources
 
 
@@ -107,7 +120,7 @@ def as_keys(
     transparency_log: str | None = None,
     password: str | None = None,
 ) -> "model.trust.Keys":
-    signing_key = None if sign is None else os.fspath(sign)
+    signing_key = optional_text(sign)
     trusted_keys = as_list(key)
     # A variable that a CI job failed to fill must not turn signing or checking off.
     if "" in (signing_key, transparency_log, *trusted_keys):

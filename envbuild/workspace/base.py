@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from pathlib import Path
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 from envbuild import tasks, workflows
 from envbuild.errors import EnvbuildError, explain, wants_traceback
 from envbuild.progress import CommandProgress, LineProgress, Progress
 from envbuild.results import Result
-from envbuild.workspace.arguments import StrPath
+from envbuild.workspace.arguments import StrPath, absolute_path
 
 if TYPE_CHECKING:
     from envbuild.session import Session
@@ -31,11 +30,11 @@ class WorkspaceBase:
         `engine` is an address as `--engine` takes it. Docker or Podman there builds, holds and runs images. A cluster
         there only runs them. `progress` gets a line about each step, from any thread.
         """
-        self._home = None if home is None else Path(home).expanduser().absolute()
+        self._home = None if home is None else absolute_path("`home`", home)
         self._engine = engine
         self._progress = progress
 
-    def _runner(self, engine: str | None) -> str | None:
+    def _runner_address(self, engine: str | None) -> str | None:
         """Where a command runs its containers: at its own `engine`, or else on the workspace's cluster."""
         return engine or workflows.defaults.cluster_at(self._engine)
 
@@ -51,9 +50,10 @@ class WorkspaceBase:
             with closing(workflows.defaults.open_session(progress, self._home, self._engine)) as session:
                 return workflow(session, *arguments, **keywords)
 
-        return self._without_session(run)
+        return self._as_command(run)
 
-    def _without_session(self, run: Callable[[Progress], SomeResult]) -> SomeResult:
+    def _as_command(self, run: Callable[[Progress], SomeResult]) -> SomeResult:
+        """Run any workflow. Its warnings go into its result or its error, and a result with an error is raised."""
         progress = CommandProgress(self._progress_target())
         try:
             with tasks.command_scope():

@@ -1,6 +1,5 @@
 """init, check, lock, render and capture."""
 
-import os
 from pathlib import Path
 
 from envbuild import results, workflows
@@ -18,6 +17,7 @@ from envbuild.workspace.arguments import (
     as_site,
     as_sources,
     optional_path,
+    optional_text,
     require_range,
 )
 from envbuild.workspace.base import WorkspaceBase
@@ -33,9 +33,8 @@ class BuildCommands(WorkspaceBase):
         detect: bool = False,
     ) -> results.InitResult:
         """Write a starter matrix. With `detect`, it has the cells that fit this host's driver and cards."""
-        stack_name = None if stack is None else os.fspath(stack)
-        return self._without_session(
-            lambda progress: workflows.init.init(progress, stack_name, example, Path(output), detect=detect)
+        return self._as_command(
+            lambda progress: workflows.init.init(progress, optional_text(stack), example, Path(output), detect=detect)
         )
 
     def check(
@@ -47,7 +46,7 @@ class BuildCommands(WorkspaceBase):
         source: Pairs | None = None,
     ) -> results.CheckResult:
         """Validate a matrix, and say which cells can work. It needs no engine and no network."""
-        return self._without_session(
+        return self._as_command(
             lambda _: workflows.check.check(Path(matrix), as_list(only), as_sources(source), strict=strict)
         )
 
@@ -121,7 +120,7 @@ class BuildCommands(WorkspaceBase):
         keys = as_keys(sign=sign, transparency_log=transparency_log, password=password)
         sources = as_sources(source)
         if draft:
-            return self._without_session(
+            return self._as_command(
                 lambda progress: workflows.draft.draft(
                     progress, Path(matrix), as_list(only), sources, Path(out), optional_path(junit)
                 )
@@ -147,7 +146,7 @@ class BuildCommands(WorkspaceBase):
             no_build=no_build,
             no_test=no_test,
             push=push,
-            engine=engine if no_test or no_build else self._runner(engine),
+            engine=engine if no_test or no_build else self._runner_address(engine),
             keys=keys,
             junit=optional_path(junit),
         )
@@ -155,5 +154,4 @@ class BuildCommands(WorkspaceBase):
 
     def capture(self, image: str, *, stack: StrPath | None = None, python: str | None = None) -> results.ShowResult:
         """Record an image that was made elsewhere as a manifest."""
-        stack_name = None if stack is None else os.fspath(stack)
-        return self._in_session(workflows.capture.capture, image, stack_name, python)
+        return self._in_session(workflows.capture.capture, image, optional_text(stack), python)

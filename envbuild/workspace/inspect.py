@@ -50,7 +50,7 @@ class InspectCommands(WorkspaceBase):
 
     def status(self, channel: str, *, engine: str | None = None) -> results.StatusResult:
         """Say which release each of a channel's pods or containers runs."""
-        return self._in_session(workflows.status.status, channel, self._runner(engine))
+        return self._in_session(workflows.status.status, channel, self._runner_address(engine))
 
     def verify(self, ref: StrPath, *, key: StrPath | Iterable[StrPath] | None = None) -> results.VerifyResult:
         """Check an image against its manifest, backups and signatures, and a channel's tag and rollback target."""

@@ -1,6 +1,5 @@
 """export, import, doctor, gc and schema."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from envbuild.workspace.arguments import (
     as_keys,
     as_list,
     optional_path,
+    optional_text,
     require_range,
 )
 from envbuild.workspace.base import WorkspaceBase
@@ -55,8 +55,7 @@ class MaintainCommands(WorkspaceBase):
         self, *, stack: StrPath | None = None, runtime: str | None = None, devices: str = "all"
     ) -> results.DoctorResult:
         """Check that this host is fit to build and to test."""
-        stack_name = None if stack is None else os.fspath(stack)
-        return self._in_session(workflows.doctor.doctor, stack_name, DeviceRequest(runtime, devices))
+        return self._in_session(workflows.doctor.doctor, optional_text(stack), DeviceRequest(runtime, devices))
 
     def gc(self, *, keep: int = 3, accept_loss: bool = False, dry_run: bool = False) -> results.GcResult:
         """Free space. What is live, rollback targets, last renders, locked files and all history stay."""
@@ -65,4 +64,4 @@ class MaintainCommands(WorkspaceBase):
 
     def schema(self, kind: str = "matrix") -> results.SchemaResult:
         """Give the JSON Schema of matrix files or of stack files."""
-        return self._without_session(lambda _: workflows.schema.schema(kind))
+        return self._as_command(lambda _: workflows.schema.schema(kind))

@@ -58,7 +58,7 @@ class ProveCommands(WorkspaceBase):
         if each_node and nodes:
             raise BadInput("usage", "--each-node and --nodes do not go together.", "Run one after the other.")
         if not engines and not node_engines:
-            engines = as_list(self._runner(None))
+            engines = as_list(self._runner_address(None))
 
         options = workflows.test.TestOptions(
             DeviceRequest(runtime, devices),
@@ -116,7 +116,7 @@ class ProveCommands(WorkspaceBase):
             precision=precision,
             timeout=timeout,
             report=optional_path(report),
-            engine=self._runner(engine),
+            engine=self._runner_address(engine),
             site=as_site(resource, cards, selector, pod_template, wait),
         )
         _require_workload_ranges(options)
@@ -196,7 +196,7 @@ class ProveCommands(WorkspaceBase):
         options = workflows.bisect.BisectOptions(
             question=question,
             device_request=DeviceRequest(runtime, devices),
-            engine=self._runner(engine),
+            engine=self._runner_address(engine),
             site=as_site(resource, cards, selector, pod_template, wait),
             mounts=as_list(mount),
             allow_host_tests=allow_host_tests,
@@ -244,7 +244,7 @@ class ProveCommands(WorkspaceBase):
                 has_terminal=terminal,
             ),
             device_request=DeviceRequest(runtime, devices),
-            engine=self._runner(engine),
+            engine=self._runner_address(engine),
             site=as_site(resource, cards, selector, pod_template, wait),
             start=not print,
             on_output=on_output,

@@ -9,6 +9,7 @@ from envbuild.workspace.arguments import (
     StrPath,
     as_keys,
     as_list,
+    optional_text,
     require_range,
 )
 from envbuild.workspace.base import WorkspaceBase
@@ -38,7 +39,7 @@ class ReleaseCommands(WorkspaceBase):
         approver: str = "",
         force: bool = False,
         despite: Many | None = None,
-        expect: str | None = None,
+        expect: StrPath | None = None,
         driver: str | None = None,
         dry_run: bool = False,
         runtime: str | None = None,
@@ -53,7 +54,7 @@ class ReleaseCommands(WorkspaceBase):
         request = workflows.promote.Request(
             reason=reason,
             approver=approver,
-            expect=expect,
+            expect=optional_text(expect),
             driver=driver,
             runtime=runtime,
             devices=devices,
@@ -67,10 +68,10 @@ class ReleaseCommands(WorkspaceBase):
         self,
         channel: str,
         *,
-        to: str | None = None,
+        to: StrPath | None = None,
         reason: str = "",
         approver: str = "",
-        expect: str | None = None,
+        expect: StrPath | None = None,
         driver: str | None = None,
         dry_run: bool = False,
         runtime: str | None = None,
@@ -85,14 +86,14 @@ class ReleaseCommands(WorkspaceBase):
         request = workflows.rollback.Request(
             reason=reason,
             approver=approver,
-            expect=expect,
+            expect=optional_text(expect),
             driver=driver,
             runtime=runtime,
             devices=devices,
             dry_run=dry_run,
             keys=as_keys(sign=sign, key=key, vouch=vouch, transparency_log=transparency_log, password=password),
         )
-        return self._in_session(workflows.rollback.rollback, channel, to, request)
+        return self._in_session(workflows.rollback.rollback, channel, optional_text(to), request)
 
     def rollout(
         self,
@@ -107,5 +108,10 @@ class ReleaseCommands(WorkspaceBase):
         require_range("--timeout", timeout, 0)
         keys = as_keys(key=key)
         return self._in_session(
-            workflows.rollout.rollout, channel, self._runner(engine), dry_run=dry_run, timeout=timeout, keys=keys
+            workflows.rollout.rollout,
+            channel,
+            self._runner_address(engine),
+            dry_run=dry_run,
+            timeout=timeout,
+            keys=keys,
         )

@@ -4,9 +4,12 @@ import inspect
 import json
 import os
 import pickle
+import socket
 import subprocess
 import sys
 import threading
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 import typer
@@ -14,9 +17,14 @@ import typer
 import envbuild
 from envbuild import EnvbuildError, Progress, Workspace, tasks
 from envbuild.cli.main import app
+from envbuild.foundation.foundations import Foundations
+from envbuild.model.urls import Url
+from envbuild.workspace.arguments import as_keys
 from tests.rig import invented
 from tests.rig.homes import session_in
 from tests.rig.project import ROOT
+from tests.rig.resolving import Transcript, set_pip_and_proxies
+from tests.rig.servers import serve
 
 COMMANDS = typer.main.get_command(app).commands
 # What the command line finds out for itself, or does with the terminal.
@@ -146,6 +154,34 @@ def test_each_call_has_its_own_warnings_and_progress_hears_them(project, work, r
     assert lines == [f"warning: {warnings[0][0]}"] * 2
 
 
+def test_a_progress_object_hears_a_warning_again_in_a_later_call(project, work, releases):
+    progress = Transcript()
+    work = Workspace(project.home, progress=progress)
+    warnings = [work.list(holding="nunpy").warnings[0] for _ in range(2)]
+    assert progress.lines == [f"warning: {warning}" for warning in warnings]
+
+
+def test_a_manifest_file_may_be_a_path_in_a_keyword_too(work, project, releases):
+    stored = session_in(project.home).ledger.manifest(releases[0]).stored()
+    project.write("manifest.json", json.dumps(stored))
+    path = Path("manifest.json")
+    assert error_of(work.promote, path, "train:prod", expect=path).code == "unexpected-release"
+    assert error_of(work.rollback, "train:prod", expect=path).code == "unexpected-release"
+    as_text = error_of(work.rollback, "train:prod", to=str(path))
+    assert error_of(work.rollback, "train:prod", to=path).as_json() == as_text.as_json()
+
+
+def test_a_source_in_the_folder_of_an_unknown_user_is_bad_input(work):
+    work.init("musa")
+    assert error_of(work.lock, source={"vendor": "~no-such-user/wheels"}).code == "usage"
+
+
+def test_the_password_of_a_key_is_in_no_repr():
+    """Error trackers record the repr of each local variable."""
+    keys = as_keys(sign="cosign.key", password="open sesame")
+    assert keys.password == "open sesame" and "sesame" not in repr(keys)
+
+
 def test_the_workspaces_engine_is_the_default(project, work, releases, monkeypatch):
     engine = f"unix://{project.folder}/chosen.sock"
     assert "chosen.sock" in error_of(Workspace(project.home, engine).doctor).message
@@ -159,6 +195,25 @@ def test_a_call_leaves_no_file_open(work, releases):
     before = os.listdir("/proc/self/fd")
     errors = [error_of(work.history, "train:none") for _ in range(3)]
     assert len(errors) == 3 and len(os.listdir("/proc/self/fd")) <= len(before)
+
+
+def connections_to(server):
+    peers = []
+    for descriptor in os.listdir("/proc/self/fd"):
+        with suppress(OSError), socket.fromfd(int(descriptor), socket.AF_INET, socket.SOCK_STREAM) as connection:
+            peers.append(connection.getpeername())
+    return peers.count(server.server_address)
+
+
+def test_the_connections_to_a_source_end_with_the_session(project, monkeypatch):
+    set_pip_and_proxies(monkeypatch)
+    project.write("page", "text")
+    session = session_in(project.home)
+    with serve(project.folder) as server:
+        Foundations(session, {}, offline=False).downloader.page(Url.parse(f"{server.url}/page"), "*/*", required=True)
+        assert connections_to(server) == 1
+        session.close()
+        assert connections_to(server) == 0
 
 
 def test_an_interrupt_ends_one_call_and_no_other(project, work, releases):
