@@ -14,7 +14,7 @@ import requests
 
 from envbuild import files, request_errors, tasks
 from envbuild.downloads.credentials import Credentials
-from envbuild.downloads.http import HttpClient
+from envbuild.downloads.http import SourceSession
 from envbuild.downloads.ranges import PIECE_BYTES, RangeNotServed, RemoteFile
 from envbuild.errors import Refused, Unavailable
 from envbuild.home.store import Store
@@ -90,10 +90,10 @@ class Downloader:
         self.offline = offline
         self._progress = progress
         self._credentials = Credentials()
-        self._http = HttpClient(connections=4 * PARALLEL)
+        self._session = SourceSession(connections=4 * PARALLEL)
 
     def close(self) -> None:
-        self._http.close()
+        self._session.close()
 
     def login(self, source: str, url: Url) -> tuple[str, str] | None:
         """Finds the source's login, and uses it for later requests to that host."""
@@ -193,7 +193,7 @@ class Downloader:
             hint = "Run once without --offline, or import what `envbuild export --inputs` wrote."
             raise Unavailable("offline", f"{url} is needed, and is not in the store.", hint)
         with self._progress.waiting(url.address):
-            response = self._http.get(self._credentials.with_secrets(url), headers)
+            response = self._session.open(self._credentials.with_secrets(url), headers)
         if response.status_code in allowed_errors:
             return response
         if response.status_code in (401, 403):
@@ -210,7 +210,7 @@ class Downloader:
                 return attempt()
             except requests.RequestException as error:
                 # The error below is raised outside this block, so that it does not carry a URL with secrets.
-                failure = f"{url}: {request_errors.reason(error, self._http.settings.timeout_seconds)}"
+                failure = f"{url}: {request_errors.reason(error, self._session.settings.timeout_seconds)}"
             if "CERTIFICATE_VERIFY_FAILED" in failure:
                 hint = "Name your CA's file in SSL_CERT_FILE or pip's `cert`."
                 raise Unavailable("no-network", f"Cannot fetch {failure}.", hint)

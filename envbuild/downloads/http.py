@@ -12,53 +12,57 @@ from requests.auth import HTTPBasicAuth
 from urllib3.connection import HTTPSConnection
 
 from envbuild.downloads.pip_settings import PipSettings
+from envbuild.model.proxies import quote_proxy_login
 from envbuild.model.urls import Url
 from envbuild.proxy_session import ProxySession
 from envbuild.resources import ca_bundle
 
 
-class HttpClient:
+class SourceSession(ProxySession):
     def __init__(self, connections: int) -> None:
-        self._session = ProxySession()
+        super().__init__()
         for scheme in ("http://", "https://"):
-            self._session.mount(scheme, _Adapter(pool_maxsize=connections))
-
-    def close(self) -> None:
-        self._session.close()
+            self.mount(scheme, _Adapter(pool_maxsize=connections))
 
     @cached_property
     def settings(self) -> PipSettings:
-        """They are read at the first request, so a damaged pip.conf does not stop a command that downloads nothing."""
+        """pip.conf is read at the first request, so a damaged one does not stop a command that downloads nothing."""
         return PipSettings.read()
 
-    def get(self, url: Url, headers: Mapping[str, str]) -> requests.Response:
-        """The response's body is not read yet."""
-        return self._session.get(
+    def open(self, url: Url, headers: Mapping[str, str]) -> requests.Response:
+        """Sends a GET request. The response's body is not read yet."""
+        return self.get(
             url.address,
             params=url.query,
             headers=headers,
             stream=True,
             auth=HTTPBasicAuth(*_as_bytes(url.login)) if url.login else None,
-            verify=self._verify(url),
             cert=self.settings.client_certificate,
-            proxies=self._proxies(url),
             timeout=self.settings.timeout_seconds,
         )
 
-    def _verify(self, url: Url) -> bool | str:
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        """requests calls this again for each redirect, so a `trusted-host` or `no_proxy` covers only its own host."""
+        assert request.url
+        options["verify"] = self._verify(request.url)
+        # pip's `proxy` wins over the proxy variables. If it is not set, requests has read those variables.
+        if self.settings.proxy:
+            options["proxies"] = _proxies(request.url, self.settings.proxy)
+        return super().send(request, **options)
+
+    def _verify(self, address: str) -> bool | str:
         """What requests takes as `verify`: a file of CAs, True for its own CAs, or False for no check."""
-        if self.settings.is_trusted_host(url):
+        if self.settings.is_trusted_host(address):
             return False
         return self.settings.ca_file or ca_bundle() or True
 
-    def _proxies(self, url: Url) -> dict[str, str]:
-        """pip's `proxy` wins over the proxy variables. If it is not set, requests reads those variables."""
-        proxy = self.settings.proxy
-        if not proxy or requests.utils.should_bypass_proxies(url.address, None):
-            return {}
-        if "://" not in proxy:
-            proxy = f"http://{proxy}"
-        return {"http": proxy, "https": proxy}
+
+def _proxies(address: str, proxy: str) -> dict[str, str]:
+    if requests.utils.should_bypass_proxies(address, None):
+        return {}
+    if "://" not in proxy:
+        proxy = f"http://{proxy}"
+    return dict.fromkeys(("http", "https"), quote_proxy_login(proxy))
 
 
 class _Adapter(HTTPAdapter):

@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 
 from envbuild.documents.text import read_text
 from envbuild.errors import BadInput
-from envbuild.model.urls import Url
 
 _DEFAULT_INDEX = "https://pypi.org/simple"
 _DEFAULT_TIMEOUT = "30"
@@ -77,10 +76,10 @@ class PipSettings:
             raise BadInput("bad-pip-settings", f"pip's timeout, {setting!r}, is not a number of seconds.", hint)
         return float(setting)
 
-    def is_trusted_host(self, url: Url) -> bool:
+    def is_trusted_host(self, address: str) -> bool:
         """`trusted-host` may list a host with its port or without it."""
-        trusted = self.values.get("trusted-host", "").split()
-        parts = urlsplit(url.address)
+        trusted = self.values.get("trusted-host", "").lower().split()
+        parts = urlsplit(address.lower())
         return parts.netloc in trusted or parts.hostname in trusted
 
 

@@ -32,13 +32,14 @@ def test_a_proxy_with_an_unquoted_password_carries_the_requests(project, environ
     assert os.environ["http_proxy"] == f"http://{LOGIN}@{proxy.host}"
 
 
-def test_a_redirect_from_a_direct_host_goes_through_the_proxy(project, environment):
+@pytest.mark.parametrize("variable", ["http_proxy", "PIP_PROXY"])
+def test_a_redirect_from_a_direct_host_goes_through_the_proxy(project, environment, variable):
     wheel = project.wheel("app", "1")
     elsewhere = f"http://localhost:{free_port()}/{wheel.name}"
     redirect = f"HTTP/1.1 302 Found\r\nLocation: {elsewhere}\r\nContent-Length: 0\r\n\r\n".encode()
     answers = {"/simple/app/": answer(f'<a href="/{wheel.name}">'.encode()), wheel.name: redirect}
     with stalling(answers) as index, stalling({wheel.name: answer(wheel.read_bytes())}) as proxy:
-        environment(http_proxy=f"http://user:s3cret，s3cret／@{proxy.host}", no_proxy="127.0.0.1")
+        environment(**{variable: f"http://user:s3cret，s3cret／@{proxy.host}"}, no_proxy="127.0.0.1")
         project.matrix(sources={"default": f"http://{index.host}/simple"}, packages=["app"])
         assert pins(resolve(project)) == {"app": "1"}
     assert proxy.requests == [elsewhere]
@@ -82,6 +83,27 @@ def test_a_trusted_host_gives_no_warning_and_leaves_the_filters_alone(project, e
         assert pins(resolve(project)) == {"app": "1"}
         assert warnings.filters == filters
     assert [warning for warning in caught if "Unverified" in str(warning.message)] == []
+
+
+def test_a_redirect_from_a_trusted_host_is_still_verified(project, environment, tmp_path):
+    project.wheel("app", "1")
+    tls = certificate(tmp_path)
+    with serve(project.wheels, tls=tls) as trusted, serve(project.wheels, tls=tls) as other:
+        trusted.moved_to = other.url
+        environment(PIP_TRUSTED_HOST=trusted.url.removeprefix("https://"))
+        project.matrix(sources={"default": f"{trusted.url}/simple"}, packages=["app"])
+        with pytest.raises(Unavailable, match="CERTIFICATE_VERIFY_FAILED"):
+            resolve(project)
+    assert trusted.requests and not other.requests
+
+
+def test_a_redirect_to_a_trusted_host_is_not_verified(project, environment, tmp_path):
+    project.wheel("app", "1")
+    with serve(project.wheels) as index, serve(project.wheels, tls=certificate(tmp_path)) as trusted:
+        index.moved_to = trusted.url
+        environment(PIP_TRUSTED_HOST=trusted.url.removeprefix("https://"))
+        project.matrix(sources={"default": f"{index.url}/simple"}, packages=["app"])
+        assert pins(resolve(project)) == {"app": "1"}
 
 
 def test_an_edit_of_pips_settings_counts_in_the_next_lock_of_the_same_process(project, environment, tmp_path):

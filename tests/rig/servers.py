@@ -62,6 +62,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         server, path = self.server, unquote(self.path).replace("/./", "/")
         server.requests.append(path)
+        if server.moved_to:
+            return self._head(302, 0, {"Location": server.moved_to + self.path})
         if (
             server.login
             and self.headers.get("Authorization") != f"Basic {base64.b64encode(server.login.encode()).decode()}"
@@ -138,10 +140,11 @@ def serve(folder, *, login=None, query=None, tls=None, client_ca=None, ranges=Fa
     """The folder's files, and an index of them at /simple.
 
     `cuts` downloads break off half way. `yanked` has a reason by path. `sent_whole` lists the files that it has sent.
+    If `moved_to` is set to another server's URL, every request is redirected there.
     """
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
     vars(server).update(folder=Path(folder), login=login, query=query, requests=[], cuts=0, hashes={})
-    vars(server).update(ranges=ranges, yanked={}, sent_whole=[], file_headers={}, status_of_unknown=404)
+    vars(server).update(ranges=ranges, yanked={}, sent_whole=[], file_headers={}, status_of_unknown=404, moved_to=None)
     server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
     if tls:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
