@@ -5,6 +5,7 @@ from urllib.parse import quote
 import pytest
 
 from envbuild.errors import BadInput, EnvbuildError
+from envbuild.model.trust import Keys
 from tests.rig.engine import free_port
 from tests.rig.resolving import Transcript, pins, resolve
 from tests.rig.servers import serve, stalling
@@ -171,3 +172,9 @@ def test_a_draft_holds_no_secret_of_a_source(project):
     cell = project.cell("--draft", "--source", "default=https://user:s3cret/x@m.example/files?token=s3cret")
     text = (project.folder / cell["dockerfile"]).read_text()
     assert "https://m.example/files/sdk.tar" in text and "s3cret" not in text
+
+
+def test_a_signing_keys_password_is_not_in_its_repr():
+    """A program that uses envbuild may log a traceback with each frame's variables."""
+    shown = repr(Keys(sign="cosign.key", password="s3cret"))
+    assert "cosign.key" in shown and "s3cret" not in shown
