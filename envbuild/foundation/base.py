@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from envbuild.engine.client import Engine, EngineImage
 from envbuild.errors import EnvbuildError, Refused, Unavailable
-from envbuild.model.cell import Spec
 from envbuild.model.lock import LockedBase
 from envbuild.model.names import ImageName
 from envbuild.places.repository import Repository
@@ -16,13 +15,6 @@ from envbuild.progress import Progress
 # The kernel lists its emulators here. They are named after QEMU's architectures, some of which differ from Docker's.
 _BINFMT_FOLDER = Path("/proc/sys/fs/binfmt_misc")
 _QEMU_ARCHITECTURES = {"linux/arm64": "aarch64", "linux/amd64": "x86_64"}
-
-
-def required_base(spec: Spec) -> str:
-    """Return the name of the cell's base image, or refuse a cell that has none."""
-    if not spec.settings.base:
-        raise Refused("no-base", f"The {spec.stack.name} stack knows no base image for this cell.", "Set `base`.")
-    return spec.settings.base
 
 
 def require_platform(engine: Engine, platform: str) -> None:

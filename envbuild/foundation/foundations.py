@@ -15,7 +15,7 @@ from envbuild.files import sha256_of
 from envbuild.foundation import survey
 from envbuild.foundation.activation import Activation, activate, scripts_of
 from envbuild.foundation.archives import fetch_archive, lock_archives
-from envbuild.foundation.base import Bases, require_platform, required_base
+from envbuild.foundation.base import Bases, require_platform
 from envbuild.foundation.descriptions import Contents, Python, minor_version_of
 from envbuild.foundation.dockerfile import TEMPLATE, PreInstall, changes_the_base, published_base, render_foundation
 from envbuild.foundation.survey import Survey
@@ -81,7 +81,7 @@ class Foundations:
 
     def pin(self, spec: Spec, previous: Foundation | None, *, refresh: bool) -> Foundation:
         """Lock the base, the archives and the OS packages. The pins of `previous` stay where they still fit."""
-        reference = required_base(spec)
+        reference = spec.require_base()
         archives = lock_archives(spec, self.downloader, previous.archives if previous else [])
         platform = spec.settings.platform or self.session.engine.platform
         if previous and previous.base.image == reference and previous.base.platform == platform:

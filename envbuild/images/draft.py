@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from envbuild.buildkit.templating import render
-from envbuild.foundation.base import required_base
 from envbuild.foundation.descriptions import minor_version_of
 from envbuild.foundation.draft import draft_values
 from envbuild.images.draft_builds import BUILT_NAMES_FILE, DraftBuild, as_requirement, needs_own_step
@@ -26,7 +25,7 @@ class _Request(NamedTuple):
 
 def render_draft(spec: Spec) -> str:
     """Return the Dockerfile's text. Its build context is the folder of the matrix."""
-    required_base(spec)
+    spec.require_base()
     default_index = pip_options(spec, "default")
     requests = _axis_pins(spec)
     builds = []

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from envbuild.errors import Refused
 from envbuild.model.file_options import FileOptions
 from envbuild.model.labels import standard_labels
 from envbuild.model.lock import LockedBase
@@ -88,6 +89,12 @@ class Spec:
     @property
     def removed(self) -> set[str]:
         return set(map(package_name, self.settings.remove))
+
+    def require_base(self) -> str:
+        """Return the name of the cell's base image, or refuse a cell that has none."""
+        if not self.settings.base:
+            raise Refused("no-base", f"The {self.stack.name} stack knows no base image for this cell.", "Set `base`.")
+        return self.settings.base
 
     def labels(self, base: LockedBase | None) -> dict[str, str]:
         return standard_labels(self.name, self.cell.name, base) | self.settings.labels

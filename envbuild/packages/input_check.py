@@ -111,8 +111,10 @@ class _InputCheck:
         spec = self.spec
         if self.locked and self.locked.foundation.request == foundation_request(spec):
             return
-        if not spec.settings.base:
-            yield Refused("no-base", f"The {spec.stack.name} stack knows no base image for this cell.", "Set `base`.")
+        try:
+            spec.require_base()
+        except Refused as error:
+            yield error
         for entry in filter(is_package_file, spec.settings.system):
             if self._is_missing(entry) and not self._is_locked(entry):
                 yield _missing_file(entry)
