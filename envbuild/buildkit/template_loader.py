@@ -10,7 +10,7 @@ from envbuild.resources import DATA
 
 
 class TemplateLoader:
-    """It compiles a template once, and again when the template's file has changed."""
+    """Compiles a template once, and again when the template's file has changed."""
 
     def __init__(self, filters: Mapping[str, Callable[..., Any]], functions: Mapping[str, Callable[..., Any]]) -> None:
         self.environment = jinja2.Environment(

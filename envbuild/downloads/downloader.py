@@ -155,8 +155,8 @@ class Downloader:
             raise Refused("missing-file", f"{path} does not exist.", "Put the file there, or correct the matrix.")
         sha256 = self.store.hash_file(path)
         if self.store.has(sha256):
-            # `add_file` copies the file only if the store's copy is damaged.
             file.verify(sha256, path.stat().st_size)
+            # `add_file` copies the file only if the store's copy is damaged.
             return self.store.add_file(path)
         return self.store.add(files.file_chunks(path), file.verify)
 

@@ -58,7 +58,7 @@ def write_history(git: Git, state: GitState, folder: Path, prefix: str = "") -> 
 
 
 def _main_repository(git: Git, state: GitState, prefix: str) -> _Repository:
-    """It keeps all its commits, because `git describe` counts them."""
+    """The main repository keeps all its commits, because `git describe` counts them."""
     shallow_commits = []
     if git.run("rev-parse", "--is-shallow-repository") == "true":
         # In a shallow clone, git shows the oldest commits as having no parents.

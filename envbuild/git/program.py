@@ -30,7 +30,7 @@ _SETTINGS = (
 
 
 class GitFailure(Unavailable):
-    """Its message is the last lines that git printed."""
+    """git exited with an error. The message is the last lines that git printed."""
 
     def __init__(self, stderr: str) -> None:
         lines = [without_secrets(line) for line in stderr.strip().splitlines()[-6:] if line.strip()]

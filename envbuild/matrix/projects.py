@@ -40,7 +40,7 @@ def project_files(folder: Path, spec: Spec) -> Iterator[Path]:
 
 
 def _ignored_by_git(folder: Path, spec: Spec) -> set[Path]:
-    """This applies only to an editable project: all of it goes into the image, and ignored files may be secrets."""
+    """Only an editable project obeys .gitignore: all of it goes into the image, and ignored files may be secrets."""
     editable_folders = [spec.path(entry.path) for entry in spec.packages if entry.editable and entry.path]
     if folder not in editable_folders:
         return set()

@@ -91,7 +91,7 @@ class Finder:
         return sha256 in entry.hashes
 
     def candidates(self, name: str, needs: Sequence[Need]) -> Iterator[Candidate]:
-        """Yields them lazily, so that a pin which still fits costs no request."""
+        """Yields the candidates lazily, so that a pin which still fits costs no request."""
 
         def meets_needs(version: str) -> bool:
             return all(need.allows(version) for need in needs)

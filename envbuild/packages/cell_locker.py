@@ -92,7 +92,8 @@ class CellLocker:
         if python := survey.python(spec.settings.python, spec.stack.packages):
             return python
         found = ", ".join(dict.fromkeys(version for _, version, _ in survey.pythons)) or "none from 3.8 on"
-        message = f"The foundation has no Python {spec.settings.python or ''}; it has {found}."
+        missing = f"Python {spec.settings.python}" if spec.settings.python else "Python"
+        message = f"The foundation has no {missing}; it has {found}."
         raise Refused("no-python", message, "Set `python` to a version that it has, or add a Python to `system`.")
 
     def _wheel_locker(self, spec: Spec, foundation: Foundation, python: str) -> "packages.wheels.WheelLocker":

@@ -11,7 +11,7 @@ from envbuild.packages.target import Target
 
 
 class CellRequirements:
-    """It leaves out whatever has a marker that is false for the target."""
+    """Requirements and constraints whose marker is false for the target are left out."""
 
     def __init__(self, spec: Spec, target: Target) -> None:
         self.stack_packages = set(map(package_name, spec.stack.packages))

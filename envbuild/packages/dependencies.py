@@ -26,7 +26,7 @@ _EXTRA_IN_MARKER = re.compile(r"""\bextra\s*==\s*["']([^"']+)["']""")
 
 
 class Dependencies:
-    """It remembers its answers, and several threads may use it."""
+    """Answers are cached. Several threads may share one instance."""
 
     def __init__(self, finder: Finder, wheelhouse: Wheelhouse, fetch: FetchWheel, build: BuildWheel) -> None:
         self.finder = finder

@@ -70,11 +70,13 @@ class DirectPackages:
         for pin in pins:
             if pin.source != _source_kind(entry) or pin.entry != label:
                 continue
+            if allowed_hashes and _input_hash(pin) not in allowed_hashes:
+                continue
             # With no hash to compare, the label alone must identify the entry.
-            is_same_input = _input_hash(pin) in allowed_hashes if allowed_hashes else is_label_unique
-            if is_same_input:
-                # A new git tag may change the wheel's version, so the project must be built again.
-                return None if new_tag(self.spec, pin) else pin
+            if not allowed_hashes and not is_label_unique:
+                continue
+            # A new git tag may change the wheel's version, so the project must be built again.
+            return None if new_tag(self.spec, pin) else pin
 
         # A path may be gone only if it has a pin, since the store then has a copy.
         if entry.path and not local_hash:

@@ -70,7 +70,7 @@ class _Review:
         return newer
 
     def _why_rejected(self, release: Candidate) -> str:
-        """Returns an empty text if the reason is not known."""
+        """Says why the search did not choose this release. The text is empty if the reason is not known."""
         unmet = [need for need in self._needs[release.name] if not need.allows(release.version)]
         # An exact version only ties a package to its own extras, and explains nothing.
         unmet = [need for need in unmet if not need.exact_version]

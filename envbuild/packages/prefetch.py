@@ -16,7 +16,7 @@ _LARGEST_GUESS_BYTES = 64 << 20
 
 
 class Prefetcher:
-    """Errors in its threads are ignored. If the search does need that page or wheel, it gets the error itself."""
+    """Background errors are ignored. If the search does need that page or wheel, it gets the error itself."""
 
     def __init__(self, dependencies: Dependencies, find_candidates: Callable[[Need], Iterator[Candidate]]) -> None:
         self._dependencies = dependencies
