@@ -85,7 +85,7 @@ def test_a_home_tells_its_own_evidence_from_what_it_has_received(tmp_path):
 def test_only_what_runs_checks_records_evidence_as_this_homes_own():
     """Anything else calls `add_received_evidence`, or --sign would sign what was merely fetched."""
     callers = {path.name for path in (ROOT / "envbuild").rglob("*.py") if ".add_evidence(" in path.read_text("utf-8")}
-    assert callers == {"ledger.py", "check_runs.py", "render.py"}
+    assert callers == {"ledger.py", "check_runs.py", "checking.py"}
 
 
 def test_an_older_home_takes_no_evidence_for_its_own_since_it_may_have_been_imported(tmp_path):
