@@ -30,7 +30,7 @@ class _Host:
     runner: Runner
     # A container of this image lists the files of a remote host.
     image: str
-    # The path of a card's device file without the card's number, such as /dev/davinci.
+    # The path of a card's device file without the card's number, such as /dev/card.
     card_node: str | None
 
     def existing_paths(self, paths: Sequence[str] = ()) -> set[str]:

@@ -1,6 +1,5 @@
 """The commands, as a user gives them, on every kind of runner: a machine with no Docker, and an image in a registry."""
 
-import re
 import signal
 
 import pytest
@@ -12,8 +11,7 @@ from tests.rig.sites import with_cards
 from tests.rig.vendors import plug_in_musa
 
 STOCK = dict.fromkeys(["pins", "toolchain", "import", "matmul", "train-step"], "passed")
-# Slurm gives the reason PartitionConfig until its scheduler has looked at the job.
-TOO_FEW_NODES = {"kubernetes": "anti-affinity", "slurm": "PartitionNodeLimit|PartitionConfig"}
+TOO_FEW_NODES = {"kubernetes": "anti-affinity", "slurm": "PartitionNodeLimit"}
 WORKLOAD = """python -c 'import json, os; assert os.environ["RIG_CARDS"]
 print(json.dumps({"samples": 100, "seconds": 1, "loss": 1.0}))'"""
 
@@ -117,7 +115,7 @@ def test_a_cluster_runs_collectives_across_nodes_and_finds_the_faulty_one(user, 
     assert "2 ranks over gloo" in result["detail"]
     assert sorted(result["data"]["across_nodes"]) == ["n1", "n2"]
     assert sorted(record["host"] for record in user("show", across[1])["evidence"][-2:]) == ["n1", "n2"]
-    assert re.search(TOO_FEW_NODES[kind], user.error(*across, "--nodes=3", code=3))
+    assert TOO_FEW_NODES[kind] in user.error(*across, "--nodes=3", code=3)
 
     plug_in_musa(site.nodes["n2"], fault="wrong-product")
     reply = user("test", pushed.ref, "--engine", site.address, "--each-node", "--check=matmul", code=1)

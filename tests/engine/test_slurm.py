@@ -142,8 +142,7 @@ def test_a_job_that_cannot_start_is_not_run_within_seconds(user, toy, arguments,
 def test_sbatchs_variables_apply(user, toy):
     user.env |= {"SBATCH_PARTITION": "short", "SBATCH_TIMELIMIT": "4", "SQUEUE_PARTITION": "main"}
     detail = check(user("test", toy, *CARD, code=3), "card")["detail"]
-    # Slurm gives the reason PartitionConfig until its scheduler has looked at the job.
-    assert re.search("PartitionTimeLimit|PartitionConfig", detail)
+    assert "PartitionTimeLimit" in detail
 
 
 def test_run_exits_3_if_its_job_cannot_start(user, toy):

@@ -31,6 +31,8 @@ _MAX_POLL_SECONDS = 10.0
 _OUTAGE_SECONDS = 120
 # How long Slurm may take to look at a new job at all.
 _SCHEDULING_SECONDS = 60
+# How long it usually takes.
+_FIRST_LOOK_SECONDS = 10
 # A shorter wait in the queue is not reported.
 _QUIET_SECONDS = 5
 
@@ -192,13 +194,16 @@ class Batch:
     def _reason_to_give_up(self, submission: Submission, placement: Placement | None) -> HoldUp | None:
         job = submission.job
         reason = submission.entry.reason
+        waited = time.monotonic() - submission.queued_at
+        if reason == "PartitionConfig" and waited < _FIRST_LOOK_SECONDS:
+            # Slurm gives this vague reason until its scheduler has looked at the job, and then names the limit.
+            return None
         if hold_up := hold_ups.from_pending_reason(reason):
             return hold_up
         if placement:
             hold_up = placement.hold_up(job.access, job.node, submission.node_count)
             if hold_up:
                 return hold_up
-        waited = time.monotonic() - submission.queued_at
         max_wait = self._context.max_wait
         if reason == NO_REASON:
             # Slurm has not looked at the job yet, or is starting its node. Even --wait 0 must allow for that.

@@ -109,7 +109,7 @@ def _explain_failure(result: StepResult, manifest: Manifest, timeout: float) -> 
 def _ran_on_another_device(measured: Round, framework: Framework) -> bool:
     if not measured.device:
         return False
-    # A workload may report a card's number too, as in `musa:0`.
+    # A workload may report a card's number too, after a colon.
     device_type = measured.device.partition(":")[0]
     return device_type.lower() != framework.device.lower()
 

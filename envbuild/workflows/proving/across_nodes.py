@@ -75,7 +75,7 @@ def _master_address(runners: Sequence[Runner], options: TestOptions) -> str:
 
 def _random_port() -> int:
     """A port below the range that the kernel gives to outgoing connections, so it is probably free."""
-    return random.randrange(20000, 30000)
+    return random.SystemRandom().randrange(20000, 30000)
 
 
 def _on_host_network(check_run: CheckRun) -> CheckRun:
