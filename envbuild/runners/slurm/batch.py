@@ -15,7 +15,7 @@ from envbuild.runners.apptainer.job_folders import write_files
 from envbuild.runners.apptainer.log import no_host_tests
 from envbuild.runners.apptainer.script import start_of_job
 from envbuild.runners.runner import HoldUp, Job, Outcome
-from envbuild.runners.slurm import hold_ups, programs
+from envbuild.runners.slurm import not_run_reasons, programs
 from envbuild.runners.slurm.placement import Placement
 from envbuild.runners.slurm.request import site_options
 from envbuild.runners.slurm.scripts import write_job
@@ -129,7 +129,7 @@ class Batch:
             submission.id = result.stdout.split()[-1].partition(";")[0]
             submission.queued_at = time.monotonic()
         else:
-            submission.hold_up = hold_ups.from_sbatch_error(result.stderr, job.access)
+            submission.hold_up = not_run_reasons.from_sbatch_error(result.stderr, job.access)
 
     def _sbatch_options(self, submission: Submission, placement: Placement) -> list[str]:
         job = submission.job
@@ -184,7 +184,7 @@ class Batch:
     def _check_queued(self, queued: Sequence[Submission]) -> None:
         """Set `hold_up` on each queued job that is not worth waiting for."""
         placement = None
-        if any(hold_ups.may_mean_nodes_are_down(submission.entry.reason) for submission in queued):
+        if any(not_run_reasons.may_mean_nodes_are_down(submission.entry.reason) for submission in queued):
             placement = self._context.read_placement()
         for submission in queued:
             submission.hold_up = self._reason_to_give_up(submission, placement)
@@ -198,7 +198,7 @@ class Batch:
         if reason == "PartitionConfig" and waited < _FIRST_LOOK_SECONDS:
             # Slurm gives this vague reason until its scheduler has looked at the job, and then names the limit.
             return None
-        if hold_up := hold_ups.from_pending_reason(reason):
+        if hold_up := not_run_reasons.from_pending_reason(reason):
             return hold_up
         if placement:
             hold_up = placement.hold_up(job.access, job.node, submission.node_count)
@@ -210,7 +210,7 @@ class Batch:
             waited -= _SCHEDULING_SECONDS
             reason = "no reason given"
         if waited > max_wait:
-            return hold_ups.from_long_wait(reason, max_wait)
+            return not_run_reasons.from_long_wait(reason, max_wait)
         return None
 
     def _report_wait(self, submission: Submission) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from envbuild.runners.apptainer.log import SHARING_REMEDY, Log
 from envbuild.runners.runner import Container, HoldUp, Job, Outcome
-from envbuild.runners.slurm import hold_ups
+from envbuild.runners.slurm import not_run_reasons
 
 # How long to wait for a job that is ending. An epilog may be slow, but a process that is stuck in a driver keeps its
 # job COMPLETING for minutes.
@@ -54,7 +54,7 @@ class Submission:
 
     @property
     def is_over(self) -> bool:
-        if not self.id or self.entry.state in hold_ups.FINAL_STATES:
+        if not self.id or self.entry.state in not_run_reasons.FINAL_STATES:
             return True
         return self._ending_since is not None and time.monotonic() - self._ending_since > _ENDING_SECONDS
 
@@ -125,7 +125,7 @@ class Submission:
         node = self._node_name(rank)
         if self.was_cancelled and log:
             return log.outcome_after_kill(timed_out=self.timed_out, node=node)
-        if hold_up := hold_ups.from_job_state(self.entry.state):
+        if hold_up := not_run_reasons.from_job_state(self.entry.state):
             return Outcome.held_up(hold_up, node)
         if not log:
             jobs_folder = self.folder.parents[1]
