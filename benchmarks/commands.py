@@ -10,7 +10,7 @@ import zipfile
 from benchmarks.common import medians, peak_megabytes, row, run_parts, seconds, table, with_torch
 from envbuild.home.ledger import Ledger
 from envbuild.model.manifest import Manifest
-from envbuild.model.release import after
+from envbuild.model.release import next_release
 from tests.rig import packages
 from tests.rig.project import Project
 from tests.rig.servers import Registry
@@ -50,7 +50,7 @@ def rollback(project: Project) -> None:
         for name, count in ((crowded.channel, 10_000), (project.channel, 20)):
             records, live = ledger if name == crowded.channel else Ledger(project.home / "state.db"), None
             for manifest in itertools.islice(itertools.cycle(ids), count):
-                live = after(live, "promote", manifest, "benchmark")
+                live = next_release(live, "promote", manifest, "benchmark")
                 records.add_releases(name, [live])
     ping = [sys.executable, "-c", "import docker; docker.from_env().ping()"]
     works = [lambda one=one: one("rollback", one.channel) for one in (project, crowded)]

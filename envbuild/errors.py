@@ -9,7 +9,7 @@ from typing import Any
 
 INTERRUPTED = 130
 _WORST_EXIT_CODE_FIRST = (INTERRUPTED, 2, 1, 3)
-_MOST_PROBLEMS = 50
+_MAX_PROBLEMS = 50
 
 
 class EnvbuildError(Exception):
@@ -85,10 +85,10 @@ class InvalidFile(BadInput):
 
     def __init__(self, problems: Sequence[Problem]) -> None:
         ordered = sorted(dict.fromkeys(problems), key=lambda problem: (problem.file, problem.line))
-        self.problems = ordered[:_MOST_PROBLEMS]
+        self.problems = ordered[:_MAX_PROBLEMS]
         lines = [str(problem) for problem in self.problems]
-        if len(ordered) > _MOST_PROBLEMS:
-            lines.append(f"... and {len(ordered) - _MOST_PROBLEMS} more.")
+        if len(ordered) > _MAX_PROBLEMS:
+            lines.append(f"... and {len(ordered) - _MAX_PROBLEMS} more.")
         super().__init__("invalid-file", "\n".join(lines), "Correct the file and run the command again.")
 
     def as_json(self) -> dict[str, Any]:

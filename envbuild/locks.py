@@ -22,7 +22,7 @@ _REMINDER_SECONDS = 60
 
 
 @contextmanager
-def held(
+def hold(
     path: Path, waiting_for: str, progress: Progress, *, shared: bool = False, seconds: float = HOURS_OF_WORK
 ) -> Iterator[None]:
     """Hold the lock during the block. `waiting_for` tells the user who else may have it."""

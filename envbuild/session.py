@@ -145,7 +145,7 @@ class Session:
         self, name: str, waiting_for: str, *, shared: bool = False, seconds: float = locks.HOURS_OF_WORK
     ) -> AbstractContextManager[None]:
         path: Path = self.home / "locks" / digest_of(name)[:24]
-        return locks.held(path, waiting_for, self.progress, shared=shared, seconds=seconds)
+        return locks.hold(path, waiting_for, self.progress, shared=shared, seconds=seconds)
 
     def using_store(self) -> AbstractContextManager[None]:
         """Keeps `gc` away from files and images that are not on record yet."""

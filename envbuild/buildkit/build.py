@@ -8,8 +8,8 @@ from typing import Protocol
 from envbuild.errors import Refused, disk_full
 
 BUILD_SECONDS = 6 * 3600
-_MOST_ERROR_LINES = 12
-_MOST_LINE_CHARACTERS = 300
+_MAX_ERROR_LINES = 12
+_MAX_LINE_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Build:
         return Refused("build-failed", message, f"The log ends with the step that hangs. Log: {self.log}")
 
     def step_error(self, lines: Sequence[str]) -> Refused:
-        output = "\n".join(f"  {line[:_MOST_LINE_CHARACTERS]}" for line in lines[-_MOST_ERROR_LINES:])
+        output = "\n".join(f"  {line[:_MAX_LINE_CHARACTERS]}" for line in lines[-_MAX_ERROR_LINES:])
         hint = "Correct the step that failed. Steps have no network: download with `system`, `packages` or `archives`."
         return Refused("build-failed", f"The build failed:\n{output}", f"{hint} Log: {self.log}")
 

@@ -49,7 +49,7 @@ class DockerBuilder:
         # Asking docker whether it has BuildKit takes as long as a cached build, so it is asked only after a failure.
         buildkit_program(self.engine, buildx=build.options.needs_buildx)
         raise_if_disk_full(output, self.engine.endpoint)
-        with self.engine.talking():
+        with self.engine.translating_errors():
             self.engine.api.ping()
 
 

@@ -76,8 +76,10 @@ class Resident:
 
 
 def _result_after_end(step: Step, plan: PlanResult) -> StepResult:
-    if plan.hold_up:
-        raise Unavailable("job-not-run", f"The job did not run: {plan.hold_up.reason}", plan.hold_up.remedy)
+    if plan.not_run_reason:
+        raise Unavailable(
+            "job-not-run", f"The job did not run: {plan.not_run_reason.reason}", plan.not_run_reason.remedy
+        )
     if not plan.container_started:
         message = f"The container did not start: {plan.trouble}"
         raise Unavailable("job-not-run", message, "Run `envbuild test` on that environment to see why.")

@@ -16,7 +16,7 @@ from envbuild.model.evidence import Evidence, Host, Result
 from envbuild.model.manifest import CheckDefinition, Manifest
 from envbuild.model.names import slug
 from envbuild.model.proving import KnownError
-from envbuild.runners.runner import Access, Cluster, DeviceAccess, HoldUp, Runner
+from envbuild.runners.runner import Access, Cluster, DeviceAccess, NotRunReason, Runner
 from envbuild.stacks.readers import diagnose, model_of
 
 # Evidence keeps this many characters of a check's output. The log has all of it.
@@ -111,8 +111,8 @@ class CheckRun:
         """Says why the container did not start, unless that is the fault of the image."""
         if self.device_access.obstacle:
             return Obstacle("not-run", self.device_access.obstacle)
-        if plan.hold_up:
-            return _obstacle_from(plan.hold_up)
+        if plan.not_run_reason:
+            return _obstacle_from(plan.not_run_reason)
         if plan.container_started:
             return None
         runtime = self.device_access.runtime
@@ -142,8 +142,10 @@ class CheckRun:
         return updated
 
     def _with_retry(self, attempt: _Attempt, plan: PlanResult) -> _Attempt:
-        if not (plan.container_started or plan.hold_up or self.must_start):
-            plan = replace(plan, hold_up=HoldUp(f"the container did not start: {plan.trouble}", "Try again."))
+        if not (plan.container_started or plan.not_run_reason or self.must_start):
+            plan = replace(
+                plan, not_run_reason=NotRunReason(f"the container did not start: {plan.trouble}", "Try again.")
+            )
         host = attempt.host.model_copy(update={"name": plan.node or attempt.host.name})
         return replace(attempt, plan=plan, host=host)
 
@@ -156,8 +158,8 @@ class CheckRun:
                 results.append(_blocked_result(check, obstacle, logs))
                 # Only the first check fails for an obstacle. The others count as not run.
                 obstacle = replace(obstacle, status="not-run")
-            elif plan.hold_up:
-                results.append(_blocked_result(check, _obstacle_from(plan.hold_up), logs))
+            elif plan.not_run_reason:
+                results.append(_blocked_result(check, _obstacle_from(plan.not_run_reason), logs))
             else:
                 results.append(self._result(check, attempt, logs))
         host = self._with_frameworks_card(attempt.host, results)
@@ -211,13 +213,13 @@ def _steps_of(checks: Sequence[CheckDefinition], given: dict[str, Any] | None = 
     return steps
 
 
-def _obstacle_from(hold_up: HoldUp) -> Obstacle:
-    return Obstacle("not-run", hold_up.reason, remedy=hold_up.remedy)
+def _obstacle_from(not_run_reason: NotRunReason) -> Obstacle:
+    return Obstacle("not-run", not_run_reason.reason, remedy=not_run_reason.remedy)
 
 
 def _may_run_without_cards(attempt: _Attempt) -> bool:
-    if attempt.plan.hold_up:
-        return attempt.plan.hold_up.is_about_cards
+    if attempt.plan.not_run_reason:
+        return attempt.plan.not_run_reason.is_about_cards
     return bool(attempt.obstacle) and not attempt.plan.steps
 
 

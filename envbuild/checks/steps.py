@@ -13,7 +13,18 @@ from envbuild.files import unique
 from envbuild.foundation import survey
 from envbuild.foundation.survey import LAUNCHER
 from envbuild.model.manifest import Manifest
-from envbuild.runners.runner import INBOX, WORK, Access, Cluster, Container, HoldUp, Job, Outcome, Runner, run_jobs
+from envbuild.runners.runner import (
+    INBOX,
+    WORK,
+    Access,
+    Cluster,
+    Container,
+    Job,
+    NotRunReason,
+    Outcome,
+    Runner,
+    run_jobs,
+)
 
 # An entrypoint may take this many seconds to start the command in its arguments.
 _ENTRYPOINT_TIMEOUT = 30
@@ -54,7 +65,7 @@ class PlanResult:
     # This is set when the image starts only without its entrypoint.
     entrypoint_error: str = ""
     node: str | None = None
-    hold_up: HoldUp | None = None
+    not_run_reason: NotRunReason | None = None
 
 
 @cache
@@ -111,7 +122,7 @@ class Plan:
 
     def _needs_bypass(self, outcome: Outcome) -> bool:
         """Says whether the job ran, and the entrypoint never started the supervisor."""
-        return self._has_entrypoint and not outcome.hold_up and self.token not in outcome.output
+        return self._has_entrypoint and not outcome.not_run_reason and self.token not in outcome.output
 
     def _job(self) -> Job:
         plan = {"token": self.token, "steps": self.steps, "inbox": INBOX, "patience": self.patience}
@@ -156,7 +167,7 @@ class Plan:
             bypassed_entrypoint=retry is not None,
             entrypoint_error=entrypoint_error,
             node=outcome.node,
-            hold_up=outcome.hold_up,
+            not_run_reason=outcome.not_run_reason,
         )
 
 

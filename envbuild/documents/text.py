@@ -7,15 +7,15 @@ from pathlib import Path
 from envbuild import documents
 from envbuild.errors import BadInput, InvalidFile, Problem
 
-MOST_BYTES = 1 << 20
-_MOST_LINES = 50_000
+MAX_BYTES = 1 << 20
+_MAX_LINES = 50_000
 
 _BYTE_ORDER_MARK = "\ufeff"
 _REPLACEMENT_CHARACTER = "\ufffd"
 _DOS_END_OF_FILE = "\x1a"
 
 
-def read_text(path: Path, most_bytes: int = MOST_BYTES) -> str:
+def read_text(path: Path, most_bytes: int = MAX_BYTES) -> str:
     """Return the file's text, with plain newlines and no byte order marks."""
     data = _read_bytes(path, most_bytes)
     text = _decode(data)
@@ -29,8 +29,8 @@ def read_text(path: Path, most_bytes: int = MOST_BYTES) -> str:
     text = re.sub("\r{1,3}\n|\r", "\n", text)
 
     # A caller with its own limit reads a file that a program wrote, such as a lock, which may have more lines.
-    if most_bytes == MOST_BYTES and text.count("\n") > _MOST_LINES:
-        raise _invalid(path, 1, f"the file has over {_MOST_LINES:,} lines", "Split it")
+    if most_bytes == MAX_BYTES and text.count("\n") > _MAX_LINES:
+        raise _invalid(path, 1, f"the file has over {_MAX_LINES:,} lines", "Split it")
     _refuse_merge_conflict(path, text)
     return text
 

@@ -16,7 +16,7 @@ Model = TypeVar("Model", bound=BaseModel)
 # The path to a value in a file: `["overrides", 0, "when"]`.
 Keys = Sequence[str | int]
 
-_MOST_ERRORS = 200
+_MAX_ERRORS = 200
 
 
 class YamlFile:
@@ -32,7 +32,7 @@ class YamlFile:
         try:
             return kind.model_validate(data)
         except ValidationError as invalid:
-            errors = invalid.errors(include_url=False)[:_MOST_ERRORS]
+            errors = invalid.errors(include_url=False)[:_MAX_ERRORS]
         for error in errors:
             self.complain(error["loc"], *explain(kind, error))
 

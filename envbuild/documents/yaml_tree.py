@@ -14,9 +14,9 @@ from envbuild.documents.typing_mistakes import correct_lines, explain_syntax_err
 from envbuild.errors import InvalidFile, Problem
 
 # These limits count what aliases expand to, because a small file with nested aliases could fill the memory.
-_MOST_DEPTH = 32
-_MOST_NODES = 100_000
-_MOST_CHARACTERS = 4 << 20
+_MAX_DEPTH = 32
+_MAX_NODES = 100_000
+_MAX_CHARACTERS = 4 << 20
 
 # The C parser is faster, but not every build of PyYAML has it.
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -81,7 +81,7 @@ class _TreeBuilder:
         return InvalidFile([*self.problems, Problem(self._file, line, cause, fix)])
 
     def _too_deep(self, line: int) -> InvalidFile:
-        return self._fatal(line, f"nesting is deeper than {_MOST_DEPTH} levels", "Flatten it")
+        return self._fatal(line, f"nesting is deeper than {_MAX_DEPTH} levels", "Flatten it")
 
     def _node(self, event: Any, depth: int) -> Node:
         line = event.start_mark.line + 1
@@ -99,7 +99,7 @@ class _TreeBuilder:
         if event.anchor not in self._anchors:
             raise self._fatal(line, f"*{event.anchor} names no finished anchor", "Define it above, or quote the text")
         node = self._anchors[event.anchor]
-        if depth + node.depth > _MOST_DEPTH:
+        if depth + node.depth > _MAX_DEPTH:
             raise self._too_deep(line)
         return node
 
@@ -116,7 +116,7 @@ class _TreeBuilder:
         return Node(line, value, characters=len(text))
 
     def _collection(self, start: Any, line: int, depth: int) -> Node:
-        if depth >= _MOST_DEPTH:
+        if depth >= _MAX_DEPTH:
             raise self._too_deep(line)
         node = Node(line, None)
         children: list[Node] = []
@@ -128,8 +128,8 @@ class _TreeBuilder:
             node.nodes += child.nodes
             node.characters += child.characters
             node.depth = max(node.depth, child.depth + 1)
-            if node.nodes > _MOST_NODES or node.characters > _MOST_CHARACTERS:
-                cause = f"with aliases expanded, the file has over {_MOST_NODES:,} values or 4 MiB of text"
+            if node.nodes > _MAX_NODES or node.characters > _MAX_CHARACTERS:
+                cause = f"with aliases expanded, the file has over {_MAX_NODES:,} values or 4 MiB of text"
                 raise self._fatal(event.start_mark.line + 1, cause, "Use fewer values and aliases")
         if isinstance(start, yaml.SequenceStartEvent):
             node.value = children

@@ -96,7 +96,7 @@ class Engine(Protocol):
         """
 
     @property
-    def makes_up_digests(self) -> bool:
+    def gives_unpushed_tags_digests(self) -> bool:
         """True if the engine gives every tag a digest, even a tag that was never pushed."""
 
     @property
@@ -126,7 +126,7 @@ class Engine(Protocol):
     def remove_orphans(self) -> None:
         """Remove the containers that killed envbuild processes of this machine left. They may still hold cards."""
 
-    def holding(self, reference: str, content_id: str) -> EngineImage | None:
+    def inspect_matching(self, reference: str, content_id: str) -> EngineImage | None:
         """The image named `reference`, if its content has this id."""
         image = self.inspect(reference)
         if image and image.content.id == content_id:

@@ -51,7 +51,7 @@ class DockerEngine(Engine):
 
         # An error message needs a name for the engine, even before its URL is known.
         self.endpoint = name or "the default Docker engine"
-        with self.talking():
+        with self.translating_errors():
             endpoint = find_endpoint(self.env)
         self.endpoint = endpoint.url
         self._tls = endpoint.tls
@@ -82,7 +82,7 @@ class DockerEngine(Engine):
         return self._open_client(TransferApi, self.api.api_version, _LONG_SECONDS, Progress())
 
     def _open_client(self, client_type: type[Api], version: str, timeout: float, progress: Progress) -> Api:
-        with self.talking():
+        with self.translating_errors():
             client = client_type(
                 self.endpoint,
                 progress,
@@ -98,12 +98,12 @@ class DockerEngine(Engine):
     def _api_version(self) -> str:
         # The SDK would call /version, for which the engine starts each of its helper programs. A ping is quicker.
         client = self._open_client(Api, MINIMUM_DOCKER_API_VERSION, _PING_SECONDS, self._progress)
-        with client, self.talking():
+        with client, self.translating_errors():
             response = client.get(f"{client.base_url}/_ping")
         return str(response.headers.get("Api-Version", "auto"))
 
     @contextmanager
-    def talking(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         """Turn the exceptions of the Docker SDK and its HTTP libraries into envbuild's errors."""
         try:
             yield
@@ -125,7 +125,7 @@ class DockerEngine(Engine):
 
     @cached_property
     def info(self) -> dict[str, Any]:
-        with self.talking():
+        with self.translating_errors():
             info: dict[str, Any] = self.api.info()
             is_podman = self._is_podman(info)
         if is_podman:
@@ -173,7 +173,7 @@ class DockerEngine(Engine):
         return "io.containerd.snapshotter" in str(self.info.get("DriverStatus"))
 
     @property
-    def makes_up_digests(self) -> bool:
+    def gives_unpushed_tags_digests(self) -> bool:
         return self.has_containerd_store
 
     @property
@@ -189,7 +189,7 @@ class DockerEngine(Engine):
         return self.is_local and "Desktop" not in self.info.get("OperatingSystem", "")
 
     def inspect(self, reference: str) -> EngineImage | None:
-        with self.talking():
+        with self.translating_errors():
             try:
                 data = self.api.inspect_image(reference)
             except docker.errors.NotFound:
@@ -201,12 +201,12 @@ class DockerEngine(Engine):
 
     def tag(self, image: str, reference: str) -> None:
         name = ImageName.parse(reference)
-        with self.talking():
+        with self.translating_errors():
             self.api.tag(image, name.repository, name.tag, force=True)
 
     def untag(self, reference: str) -> bool:
         tagged = self.inspect(reference)
-        with self.talking():
+        with self.translating_errors():
             try:
                 self.transfers.remove_image(reference)
             except docker.errors.APIError as error:
@@ -220,18 +220,18 @@ class DockerEngine(Engine):
 
     def tags(self) -> set[str]:
         tags: set[str] = set()
-        with self.talking():
+        with self.translating_errors():
             for image in self.api.images():
                 tags.update(image.get("RepoTags") or ())
         return tags
 
     def image_ids(self) -> list[str]:
-        with self.talking():
+        with self.translating_errors():
             return [image["Id"] for image in self.api.images()]
 
     def is_published(self, name: ImageName, platform: str) -> bool:
         try:
-            with self.talking():
+            with self.translating_errors():
                 self.api.inspect_distribution(str(name))
         except EngineRefusal:
             return False
@@ -240,7 +240,7 @@ class DockerEngine(Engine):
     def pull(self, name: ImageName, platform: str | None = None) -> str | None:
         tag_or_digest = name.digest or name.tag or "latest"
         try:
-            with self.talking():
+            with self.translating_errors():
                 stream = self.transfers.pull(
                     name.repository, tag_or_digest, stream=True, decode=True, platform=platform
                 )
@@ -254,12 +254,12 @@ class DockerEngine(Engine):
         return None
 
     def save(self, reference: str) -> Iterator[bytes]:
-        with self.talking():
+        with self.translating_errors():
             yield from self.transfers.get_image(reference, chunk_size=1 << 20)
 
     def load(self, archive: Iterable[bytes]) -> str:
         """Load an archive that holds one unnamed image, and return the image's id."""
-        with self.talking():
+        with self.translating_errors():
             events = self._read_events(self.transfers.load_image(archive, quiet=True))
         output = "".join(event.get("stream", "") for event in events)
         loaded = re.search(r"Loaded image ID: (sha256:\w+)", output)
@@ -269,14 +269,14 @@ class DockerEngine(Engine):
 
     def require_unpacked(self, image: str) -> None:
         """Create and remove a container. That makes the engine unpack the image, or say why it cannot."""
-        with self.talking():
+        with self.translating_errors():
             container = self.transfers.create_container(
                 image, ["true"], labels=owner_label(), network_disabled=True, use_config_proxy=False
             )
             self.api.remove_container(container["Id"], v=True, force=True)
 
     def remove_orphans(self) -> None:
-        with self.talking():
+        with self.translating_errors():
             for container in self.api.containers(all=True, filters={"label": OWNER_LABEL}):
                 if is_orphan(container["Labels"][OWNER_LABEL]):
                     with suppress(docker.errors.APIError):

@@ -133,7 +133,7 @@ class PodmanEngine(Engine):
         return None
 
     @property
-    def makes_up_digests(self) -> bool:
+    def gives_unpushed_tags_digests(self) -> bool:
         return True
 
     @property

@@ -80,7 +80,7 @@ class Bases:
                 f"{base.image} is no longer the image that the lock pins. Run `envbuild lock --upgrade` to use the "
                 "new image."
             )
-        if self.engine.holding(base.local_tag, base.content):
+        if self.engine.inspect_matching(base.local_tag, base.content):
             return True
         if named and named.content.id == base.content:
             self.engine.tag(named.id, base.local_tag)
@@ -132,7 +132,7 @@ class Bases:
     def _published_digest(self, name: ImageName, image: EngineImage) -> str | None:
         """Return the digest by which the image can be pulled again, if there is one."""
         digests = image.digests_in(name)
-        if not self.engine.makes_up_digests:
+        if not self.engine.gives_unpushed_tags_digests:
             return next(iter(digests), None)
         # This engine gives a digest even to an image that was never pushed, so only the registry can confirm one.
         if self.offline or not name.registry:

@@ -279,7 +279,7 @@ class Ledger:
                 self.db.query("INSERT OR REPLACE INTO heads VALUES (?, ?)", channel, release.id)
             self.drop_intent(channel)
 
-    def mend_releases(self, channel: str, releases: Iterable[Release]) -> None:
+    def rewrite_releases(self, channel: str, releases: Iterable[Release]) -> None:
         """Writes lost or damaged releases again. The head does not move."""
         with self.db.transaction():
             for release in releases:

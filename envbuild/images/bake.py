@@ -33,7 +33,7 @@ def update_bake_file(
             "network": "none",
             "tags": [f"{name}:{slug(cell)[:120]}.bake"],
         }
-    with locks.held(folder.parent, f"another change to {path}", progress):
+    with locks.hold(folder.parent, f"another change to {path}", progress):
         for target_name, target in _earlier_targets(path).items():
             cell_folder = _dockerfile_of(target).parent
             if cell_folder.parent == folder and cell_folder.name not in kept:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 
 from envbuild.errors import Refused
-from envbuild.model.image import MOST_LAYERS
+from envbuild.model.image import MAX_LAYERS
 from envbuild.model.lock import LockedWheel
 
 # Wheels of at least this size, such as torch, are expected to change seldom.
@@ -44,9 +44,9 @@ def _heavy_wheels_and_dependencies(wheels: Sequence[LockedWheel]) -> set[str]:
 def plan_layers(wheels: Sequence[LockedWheel], other_layers: int) -> list[Group]:
     """Return the wheels of each layer, lowest first. `other_layers` counts the layers below and above the wheels."""
     groups = install_groups(wheels)
-    free_layers = MOST_LAYERS - other_layers
+    free_layers = MAX_LAYERS - other_layers
     if free_layers < len(groups):
-        message = f"The image would have {other_layers + len(groups)} layers, and Docker loads at most {MOST_LAYERS}."
+        message = f"The image would have {other_layers + len(groups)} layers, and Docker loads at most {MAX_LAYERS}."
         raise Refused("too-many-layers", message, "Use a base with fewer layers, or join the steps of `post_install`.")
     preferred = max(free_layers - _SPARE_LAYERS, _WHEEL_LAYERS_ON_DEEP_BASE)
     max_layers = min(preferred, free_layers, _MAX_WHEEL_LAYERS)

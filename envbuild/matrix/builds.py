@@ -31,7 +31,7 @@ def settings_request(entry: Package) -> str | None:
     return digest_of(settings) if settings else None
 
 
-def saw_variables(spec: Spec, origin: BuiltFrom) -> bool:
+def was_built_with_same_variables(spec: Spec, origin: BuiltFrom) -> bool:
     """Tell whether the wheel was built with the variables that the cell has."""
     if origin.variables is None:
         # envbuild 0.1 built the wheel. Its locks stay valid until the matrix uses `build_env`, which 0.1 did not have.
@@ -68,14 +68,14 @@ def _current_tags(folder: Path) -> list[GitTag]:
 
 
 def why_build_again(spec: Spec, wheel: LockedWheel) -> str | None:
-    if wheel.built_from and not saw_variables(spec, wheel.built_from):
+    if wheel.built_from and not was_built_with_same_variables(spec, wheel.built_from):
         return f"{wheel.name} was built with another `env`, `build_env` or `activate`"
     if tag := new_tag(spec, wheel):
         return f"{wheel.name} takes its version from git, and has the new tag {tag}"
     return None
 
 
-def unseen_env(spec: Spec, locked: LockedCell) -> list[str]:
+def warnings_about_old_builds(spec: Spec, locked: LockedCell) -> list[str]:
     """Return a warning for each wheel that was built without the cell's `env`, as envbuild 0.1 did."""
     if not spec.settings.env:
         return []

@@ -12,7 +12,7 @@ from envbuild.model.matrix import Matrix
 from envbuild.model.names import cell_name, did_you_mean
 from envbuild.model.stack import Stack
 
-_MOST_CELLS = 20_000
+_MAX_CELLS = 20_000
 # A cell's name is used as the name of a folder.
 _LONGEST_NAME = 240
 
@@ -20,8 +20,8 @@ _LONGEST_NAME = 240
 def expand(matrix: Matrix, stack: Stack, file: YamlFile) -> list[Cell]:
     """Return every combination of the axes, without those in `exclude`, and with those in `include`."""
     count = math.prod(len(values) for values in matrix.axes.values()) + len(matrix.include)
-    if count > _MOST_CELLS:
-        file.complain(["axes"], f"the matrix has over {_MOST_CELLS:,} cells", "Split it, or use `include`")
+    if count > _MAX_CELLS:
+        file.complain(["axes"], f"the matrix has over {_MAX_CELLS:,} cells", "Split it, or use `include`")
         return []
 
     combinations = [(axes, False) for axes in _product(matrix)]

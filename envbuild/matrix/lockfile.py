@@ -10,13 +10,13 @@ from envbuild.model.difference import Change, changes_between
 from envbuild.model.document import parse_stored
 from envbuild.model.lock import Lock, LockedCell, LockedFile, LockedWheel
 
-_MOST_BYTES = 64 << 20
+_MAX_BYTES = 64 << 20
 
 
 def read_lock(path: Path) -> Lock:
     if not path.exists():
         return Lock()
-    return parse_stored(Lock, read_text(path, _MOST_BYTES), str(path))
+    return parse_stored(Lock, read_text(path, _MAX_BYTES), str(path))
 
 
 def write_lock(path: Path, cells: dict[str, LockedCell]) -> None:

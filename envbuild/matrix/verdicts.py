@@ -11,8 +11,8 @@ from envbuild.model.stack import Stack
 
 _WORST_FIRST: tuple[Verdict, ...] = ("rejected", "unverified", "supported")
 # These limit the search for the nearest cell.
-_MOST_DIFFERING_AXES = 3
-_MOST_SETS_OF_AXES = 64
+_MAX_DIFFERING_AXES = 3
+_MAX_SETS_OF_AXES = 64
 
 
 class _Ruling(NamedTuple):
@@ -88,8 +88,8 @@ def _set_nearest(cells: Sequence[Cell]) -> None:
 
 def _sets_of_axes(axes: list[str]) -> list[tuple[str, ...]]:
     """Return each single axis, then each pair, and so on."""
-    by_size = (itertools.combinations(axes, size) for size in range(1, _MOST_DIFFERING_AXES + 1))
-    return list(itertools.islice(itertools.chain.from_iterable(by_size), _MOST_SETS_OF_AXES))
+    by_size = (itertools.combinations(axes, size) for size in range(1, _MAX_DIFFERING_AXES + 1))
+    return list(itertools.islice(itertools.chain.from_iterable(by_size), _MAX_SETS_OF_AXES))
 
 
 def _values(cell: Cell, axes: list[str]) -> tuple[str | None, ...]:

@@ -22,7 +22,7 @@ _CLAUSE = re.compile(r"\s*(?P<operator>[<>=!~]=|[<>])\s*(?P<version>\d[\w.+~^:!-
 _ACCEPTED = {"<": {-1}, "<=": {-1, 0}, "==": {0}, "!=": {-1, 1}, ">=": {0, 1}, ">": {1}}
 
 
-class Held(NamedTuple):
+class InventoryEntry(NamedTuple):
     """One package that is installed in an environment."""
 
     # The kinds are those of `diff`: `package` is a Python package, and `system` is an OS package.
@@ -31,11 +31,11 @@ class Held(NamedTuple):
     version: str
 
 
-def everything_in(inventory: Inventory) -> Iterator[Held]:
+def everything_in(inventory: Inventory) -> Iterator[InventoryEntry]:
     for name, version in inventory.packages.items():
-        yield Held("package", name, version)
+        yield InventoryEntry("package", name, version)
     for name, version in inventory.system.items():
-        yield Held("system", name, version)
+        yield InventoryEntry("system", name, version)
 
 
 @dataclass(frozen=True)
@@ -95,14 +95,14 @@ def _is_in_series(installed: str, series: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Holding:
+class PackageQuery:
     """A query: a package name, which may contain `*`, and the clauses that the version must meet."""
 
     name: str
     clauses: tuple[Clause, ...]
 
     @classmethod
-    def parse(cls, text: str) -> "Holding":
+    def parse(cls, text: str) -> "PackageQuery":
         query = _QUERY.fullmatch(text)
         if not query:
             raise _bad_query(text)
@@ -120,7 +120,7 @@ class Holding:
         """Tell whether the query's name matches this package name."""
         return _name_matches(name, self.name)
 
-    def found_in(self, inventory: Inventory) -> list[Held]:
+    def found_in(self, inventory: Inventory) -> list[InventoryEntry]:
         found = []
         for package in everything_in(inventory):
             if self.names(package.name) and all(_meets(package, clause, inventory) for clause in self.clauses):
@@ -136,7 +136,7 @@ def _name_matches(name: str, pattern: str) -> bool:
     return fnmatchcase(package_name(without_architecture), package_name(pattern))
 
 
-def _meets(package: Held, clause: Clause, inventory: Inventory) -> bool:
+def _meets(package: InventoryEntry, clause: Clause, inventory: Inventory) -> bool:
     if package.kind == "package":
         return clause.holds_for_python(package.version)
     if "dpkg" in inventory.system:

@@ -9,7 +9,7 @@ from typing import Any
 from envbuild.model.document import Document, Sha256, digest_of
 
 # BuildKit can build an image with more layers, but `docker load` and `docker pull` then refuse it.
-MOST_LAYERS = 125
+MAX_LAYERS = 125
 
 # The keys of an OCI configuration that change how a container runs. Only these are part of an image's id.
 _RUN_CONFIGURATION = (
@@ -64,8 +64,8 @@ class Image(Document):
 
     @property
     def why_unloadable(self) -> str | None:
-        if len(self.layers) > MOST_LAYERS:
-            return f"it has {len(self.layers)} layers, and Docker loads and pulls at most {MOST_LAYERS}"
+        if len(self.layers) > MAX_LAYERS:
+            return f"it has {len(self.layers)} layers, and Docker loads and pulls at most {MAX_LAYERS}"
         return None
 
     def shared_depth(self, other: "Image") -> int:

@@ -19,7 +19,7 @@ _PERMANENT_TAG = re.compile(r".*-([0-9a-f]{12})")
 _LONGEST_REFERENCE = 449
 # A tag has at most 128 characters, and 13 of them go to the manifest's id.
 _LONGEST_CELL_IN_TAG = 115
-_MOST_CHOICES_SHOWN = 40
+_MAX_CHOICES_SHOWN = 40
 
 # envbuild keeps its own records in a registry under tags that begin like this.
 RECORD_TAG_PREFIX = "envbuild-"
@@ -65,9 +65,9 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     closest = closest_name(word, choices)
     if closest:
         return f"Did you mean '{closest}'? If so, correct the spelling"
-    listed = ", ".join(choices[:_MOST_CHOICES_SHOWN])
-    if len(choices) > _MOST_CHOICES_SHOWN:
-        listed += f", and {len(choices) - _MOST_CHOICES_SHOWN} more"
+    listed = ", ".join(choices[:_MAX_CHOICES_SHOWN])
+    if len(choices) > _MAX_CHOICES_SHOWN:
+        listed += f", and {len(choices) - _MAX_CHOICES_SHOWN} more"
     return f"Use one of: {listed}"
 
 

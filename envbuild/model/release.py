@@ -47,7 +47,7 @@ class Release(Document):
         return digest_of(self.compact())
 
 
-def after(
+def next_release(
     live: Release | None,
     action: Action,
     manifest: str,
@@ -73,7 +73,7 @@ def after(
     )
 
 
-def back_to(live: Release, target: Release, user: str, reason: str = "") -> Release:
+def rollback_release(live: Release, target: Release, user: str, reason: str = "") -> Release:
     """Make a rollback. It gets its target's parent, so a second rollback goes further back and does not undo it."""
-    rollback = after(live, "rollback", target.manifest, user, reason)
+    rollback = next_release(live, "rollback", target.manifest, user, reason)
     return rollback.model_copy(update={"parent": target.parent})

@@ -44,7 +44,7 @@ class _FailuresOnly(Evidence):
         return self.whole_id
 
 
-def counted(evidence: Iterable[Evidence], signed: Collection[str] | None) -> list[Evidence]:
+def trusted_evidence(evidence: Iterable[Evidence], signed: Collection[str] | None) -> list[Evidence]:
     """Return the evidence that counts. Of an unsigned record only the failures count, because they may be true.
 
     `signed` holds the ids of the signed records. It is None if no key was given, and then everything counts.
@@ -62,7 +62,7 @@ def has_passes(record: Evidence) -> bool:
     return any(result.status == "passed" for result in record.checks)
 
 
-def holds_for(signed_for: str, channel: ImageName) -> bool:
+def is_valid_in_channel(signed_for: str, channel: ImageName) -> bool:
     """Tell whether a release that was signed for the channel `signed_for` is valid in `channel`.
 
     The signer cannot know what a site will call its copy, so in another registry only the tag must be the same.

@@ -10,8 +10,8 @@ from envbuild.packages.index import Listing, ReleaseFile
 from envbuild.packages.needs import PYTHON, VALID_METADATA, Need, describe_needs, group_by_package
 from envbuild.packages.target import Target
 
-_MOST_VERSIONS = 8
-_MOST_FILES = 3
+_MAX_VERSIONS = 8
+_MAX_FILES = 3
 
 
 def no_solution(causes: Sequence[Need], matrix_needs: Mapping[str, list[Need]], finder: Finder) -> Refused:
@@ -90,11 +90,11 @@ def _describe_source(
         return
     usable_versions = sorted({file.version for file in usable if file.source == source.name})
     if usable_versions:
-        yield f"{source} has {_join(usable_versions[-_MOST_VERSIONS:])} for {target}"
+        yield f"{source} has {_join(usable_versions[-_MAX_VERSIONS:])} for {target}"
         return
     newest_files = [file.link.file for file in listing.files(max(listing.versions))]
     yield f"{source} has no {name} for {target}"
-    yield f"it has only files for another Python, platform, SDK or hash, such as {_join(newest_files[-_MOST_FILES:])}"
+    yield f"it has only files for another Python, platform, SDK or hash, such as {_join(newest_files[-_MAX_FILES:])}"
 
 
 def needed_by_url(needs: Sequence[Need]) -> Refused:

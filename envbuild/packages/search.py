@@ -16,7 +16,7 @@ from envbuild.packages.needs import PYTHON, VALID_METADATA, Need, Tightness, gro
 from envbuild.packages.prefetch import Prefetcher
 from envbuild.packages.resolution_errors import no_solution
 
-_MOST_ROUNDS = 20_000
+_MAX_ROUNDS = 20_000
 # Each time this many releases of one package have been rejected, its next releases are read ahead.
 _REJECTIONS_PER_PREFETCH = 3
 
@@ -56,12 +56,12 @@ class Search(resolvelib.AbstractProvider[Need, Candidate, str], resolvelib.BaseR
         try:
             with self._prefetcher.running():
                 self._prefetcher.prefetch_best(self._roots)
-                state = CachedResolution(provider=self, reporter=self).resolve(self._roots, _MOST_ROUNDS)
+                state = CachedResolution(provider=self, reporter=self).resolve(self._roots, _MAX_ROUNDS)
         except resolvelib.ResolutionImpossible as error:
             causes = [cause.requirement for cause in error.causes]
             raise no_solution(causes, self._matrix_needs, self._finder) from None
         except resolvelib.ResolutionTooDeep:
-            message = f"The search for versions that fit together gave up after {_MOST_ROUNDS:,} steps."
+            message = f"The search for versions that fit together gave up after {_MAX_ROUNDS:,} steps."
             raise Refused("conflict", message, "Give narrower version ranges in `packages` or `constraints`.") from None
         return Solution(
             chosen=self._reachable_from_roots(state.mapping),

@@ -8,7 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from envbuild.downloads.sources import source_for
 from envbuild.errors import Refused
 from envbuild.foundation.foundations import Foundations
-from envbuild.matrix.builds import saw_variables, settings_request
+from envbuild.matrix.builds import settings_request, was_built_with_same_variables
 from envbuild.matrix.labels import entry_label
 from envbuild.model.cell import Spec
 from envbuild.model.lock import BuiltFrom, Foundation, LockedWheel
@@ -120,7 +120,7 @@ class WheelLocker:
         build = wheel.built_from
         if not build:
             return True
-        if not saw_variables(self._spec, build) or build.settings != settings_request(entry):
+        if not was_built_with_same_variables(self._spec, build) or build.settings != settings_request(entry):
             return False
         for need in self._requirements.build_constraints(entry):
             if need.name in build.requires and not need.allows(build.requires[need.name]):

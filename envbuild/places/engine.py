@@ -39,7 +39,7 @@ class EnginePlace(ABC, Generic[SomeEngine]):
 
     def _engine_id(self, image: Image) -> str | None:
         """The engine's id for the image, under this tag or not. None if the engine lacks the image."""
-        if tagged := self.images.engine.holding(self.tag, image.id):
+        if tagged := self.images.engine.inspect_matching(self.tag, image.id):
             return tagged.id
         for engine_id, other in self.images.all().items():
             if other.id == image.id:
@@ -70,10 +70,10 @@ class EnginePlace(ABC, Generic[SomeEngine]):
 
     def write(self, image: Image, blobs: Mapping[str, Blob]) -> None:
         engine = self.images.engine
-        if engine.holding(self.tag, image.id):
+        if engine.inspect_matching(self.tag, image.id):
             return
         engine_id = self._engine_id(image) or self._load_in_turn(image, blobs)
-        if not engine.holding(engine_id, image.id):
+        if not engine.inspect_matching(engine_id, image.id):
             raise Unavailable("bad-load", "The engine loaded something other than the image.", "Run `envbuild doctor`.")
         self._add_tag(engine_id)
 
@@ -114,12 +114,12 @@ class EnginePlace(ABC, Generic[SomeEngine]):
         # Only the image itself has the configuration. Layers can come from any image that has them.
         engine_id = self._engine_id(image) if image.id in parts else self._smallest_image_with(parts)
         with self.images.locks.of(engine_id):
-            if engine_id and home.damage(parts):
+            if engine_id and home.missing_or_damaged(parts):
                 self._save(engine_id, image, skip_known_sizes=True)
             # A needed layer may have been skipped, because it has the same size as a stored one.
-            if engine_id and home.damage(parts):
+            if engine_id and home.missing_or_damaged(parts):
                 self._save(engine_id, image, skip_known_sizes=False)
-        if home.damage(parts):
+        if home.missing_or_damaged(parts):
             message = f"The engine's export of {self.tag} is incomplete."
             hint = "Try again. If it fails again, pull or render the image again."
             raise Unavailable("incomplete-save", message, hint)
@@ -132,7 +132,7 @@ class EnginePlace(ABC, Generic[SomeEngine]):
 
     def _save(self, engine_id: str, image: Image, *, skip_known_sizes: bool) -> None:
         """Saves one of the engine's images, and stores those parts of `image` that the store lacks."""
-        needed = self.images.home.damage(image.parts)
+        needed = self.images.home.missing_or_damaged(image.parts)
         # A file's name in the archive does not always tell which layer it is. Its size nearly always does, and a file
         # that is skipped takes no disk space.
         skipped_sizes = self._stored_layer_sizes(image) if skip_known_sizes else set()

@@ -43,7 +43,7 @@ class PodmanPlace(EnginePlace[PodmanEngine]):
     def _save(self, engine_id: str, image: Image, *, skip_known_sizes: bool) -> None:
         # The configuration is read separately: `podman save` drops HEALTHCHECK, SHELL and ONBUILD from an OCI image.
         self.images.home.add_config(image, self.images.engine.config(engine_id))
-        if self.images.home.damage(image.layers):
+        if self.images.home.missing_or_damaged(image.layers):
             super()._save(engine_id, image, skip_known_sizes=skip_known_sizes)
 
 

@@ -64,7 +64,7 @@ class StorePlace:
     store: Store
 
     def missing(self, image: Image) -> set[str]:
-        return set(self.damage(image.parts))
+        return set(self.missing_or_damaged(image.parts))
 
     def read(self, image: Image, parts: Collection[str]) -> dict[str, Blob]:
         blobs = {}
@@ -81,7 +81,7 @@ class StorePlace:
         config = self.descriptor(image.id)
         assert config
         copy = Copy(content=image.id, config=config.sha256, layers=image.layers)
-        if self.copy_of(image.id) != copy:
+        if self.backup_of(image.id) != copy:
             self.db.query("INSERT OR REPLACE INTO copies VALUES (?, ?)", copy.content, json.dumps(copy.compact()))
 
     def _add_part(self, image: Image, part: str, blob: Blob) -> None:
@@ -160,7 +160,7 @@ class StorePlace:
         descriptor = self.descriptor(part)
         return descriptor is not None and self.store.is_intact(descriptor.sha256, reread=reread)
 
-    def damage(self, parts: Iterable[str], *, reread: bool = False) -> list[str]:
+    def missing_or_damaged(self, parts: Iterable[str], *, reread: bool = False) -> list[str]:
         """Those of the parts that are missing or damaged. With `reread`, every file is hashed again."""
         return [part for part in parts if not self.has(part, reread=reread)]
 
@@ -174,7 +174,7 @@ class StorePlace:
             return None
         return Image.of_config(b"".join(config.open()))
 
-    def copy_of(self, image_id: str) -> Copy | None:
+    def backup_of(self, image_id: str) -> Copy | None:
         """The record of the image's backup, if it has a backup."""
         text = self.db.value("SELECT json FROM copies WHERE content = ?", image_id)
         if text is None:

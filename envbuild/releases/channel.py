@@ -60,8 +60,8 @@ class Channel(ABC):
         """A name by which an engine can find the image under the tag."""
 
     @abstractmethod
-    def ensure_restorable(self, manifest: Manifest, *, keep: bool) -> None:
-        """Makes sure that the tag can be put on the image. With `keep`, it also makes a backup of the image."""
+    def ensure_restorable(self, manifest: Manifest, *, make_backup: bool) -> None:
+        """Makes sure that the tag can be put on the image. `make_backup` also copies the image into the home."""
 
     @abstractmethod
     def _put_tag_back(self, manifest: Manifest) -> None: ...

@@ -19,10 +19,10 @@ from envbuild.runners.runner import Runner
 from envbuild.session import Session
 
 # A push looks into this many of the repository's images, to find layers that it need not send.
-_MOST_RELATIVES = 6
+_MAX_RELATIVES = 6
 # The error codes with which a place rejects what it was sent.
 _REJECTIONS = ("bad-load", "engine", "registry-error")
-BROKEN_COPY_REMEDY = (
+BROKEN_BACKUP_REMEDY = (
     "Export or import that image to repair its backup. To do without the backup, run `envbuild gc --accept-loss`."
 )
 
@@ -97,7 +97,7 @@ class StoredImage:
 
 def pinned_in(repository: Repository, manifest: Manifest) -> ImageName:
     """The image's name by digest. It is an error if the repository lacks any part of the image."""
-    image, status = published(repository, manifest)
+    image, status = check_published(repository, manifest)
     if not image:
         raise Refused("missing-image", f"{status}.", f"Run `envbuild push {manifest.id[:12]} {repository.name}`.")
     return pinned_name(repository, image)
@@ -118,7 +118,7 @@ def origin(session: Session, manifest: Manifest) -> Repository | None:
     return session.repository(ImageName.parse(name))
 
 
-def keep_copy(session: Session, manifest: Manifest) -> None:
+def make_backup(session: Session, manifest: Manifest) -> None:
     """Makes a backup: a complete copy of the image in the home."""
     try:
         _copy(session, manifest, session.images, f"keeping a backup of {manifest.image}")
@@ -127,13 +127,13 @@ def keep_copy(session: Session, manifest: Manifest) -> None:
         raise
 
 
-def broken_copies(session: Session, manifest_ids: Iterable[str]) -> Iterator[str]:
+def broken_backups(session: Session, manifest_ids: Iterable[str]) -> Iterator[str]:
     """A message for each backup whose records do not lead to all of its files. The files may still be there."""
     for manifest_id in manifest_ids:
         manifest = session.ledger.manifest(manifest_id)
         if not manifest:
             continue
-        backup = session.images.copy_of(manifest.content.id)
+        backup = session.images.backup_of(manifest.content.id)
         if backup and not all(session.images.descriptor(part) for part in backup.parts):
             yield f"The backup of the image of {manifest.label} has lost a file, or the record of a file."
 
@@ -154,8 +154,8 @@ def _copy(session: Session, manifest: Manifest, target: Place, title: str) -> No
 
 def _finds_new_damage(session: Session, image: Image) -> bool:
     """Hashes the image's stored files again. That finds damage which has not changed a file's modification time."""
-    known_damage = session.images.damage(image.parts)
-    return session.images.damage(image.parts, reread=True) != known_damage
+    known_damage = session.images.missing_or_damaged(image.parts)
+    return session.images.missing_or_damaged(image.parts, reread=True) != known_damage
 
 
 class Published(NamedTuple):
@@ -165,7 +165,7 @@ class Published(NamedTuple):
     status: str
 
 
-def published(repository: Repository, manifest: Manifest) -> Published:
+def check_published(repository: Repository, manifest: Manifest) -> Published:
     """Checks that the manifest's permanent tag names the right image, and that the registry has every blob of it."""
     name = repository.name.tagged(manifest.tag)
     image = repository.for_platform(manifest.tag, manifest.platform)
@@ -187,13 +187,13 @@ def push_image(session: Session, manifest: Manifest, repository: Repository) -> 
     )
     try:
         _copy(session, manifest, place, f"pushing {name}")
-        image, status = published(repository, manifest)
+        image, status = check_published(repository, manifest)
     except Blocked as error:
         error.message = f"{name} is there, but cannot be pulled. {error.message}"
         raise
     except EnvbuildError as error:
         if error.code == "missing-image":
-            error.message = f"{published(repository, manifest).status}. {error.message}"
+            error.message = f"{check_published(repository, manifest).status}. {error.message}"
         raise
     if not image:
         raise Unavailable("registry-error", f"After the push, {status}.", "Check the registry's storage.")
@@ -214,14 +214,14 @@ def _relatives(session: Session, manifest: Manifest, repository: Repository) -> 
         if name.registry == repository.name.registry:
             yield session.repository(name), name.digest or name.tag or "latest"
 
-    for earlier in session.ledger.last_pushed(str(repository.name), _MOST_RELATIVES):
+    for earlier in session.ledger.last_pushed(str(repository.name), _MAX_RELATIVES):
         if earlier.content.shared_depth(manifest.content):
             yield repository, earlier.tag
 
     # A new machine has no records, so the tag list is used too.
     cell = manifest.tag.rpartition("-")[0]
     same_cell_first = sorted(permanent_tags(repository), key=lambda tag: (not tag.startswith(cell), tag))
-    for tag in same_cell_first[:_MOST_RELATIVES]:
+    for tag in same_cell_first[:_MAX_RELATIVES]:
         yield repository, tag
 
 

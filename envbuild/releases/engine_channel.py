@@ -37,13 +37,13 @@ class EngineChannel(Channel):
     def tagged_reference(self) -> str:
         return str(self)
 
-    def ensure_restorable(self, manifest: Manifest, *, keep: bool) -> None:
+    def ensure_restorable(self, manifest: Manifest, *, make_backup: bool) -> None:
         # The channel's tag may be the image's only name, and is about to move. So the permanent tag is added first.
         if self.tagged() == manifest.content.id:
             self.session.engine.tag(str(self), manifest.image)
         copies.ensure_image(self.session, manifest)
-        if keep:
-            copies.keep_copy(self.session, manifest)
+        if make_backup:
+            copies.make_backup(self.session, manifest)
 
     def _put_tag_back(self, manifest: Manifest) -> None:
         self._set_tag(manifest)

@@ -26,7 +26,7 @@ class ExactImage:
 def from_store(session: Session, manifest: Manifest) -> ExactImage:
     """The image as a push from this home would send it. This makes a backup of the image first."""
     image = manifest.content
-    copies.keep_copy(session, manifest)
+    copies.make_backup(session, manifest)
     blobs = {}
     for part, blob in session.images.read(image, image.parts).items():
         is_config = part == image.id

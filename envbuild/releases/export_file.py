@@ -30,8 +30,8 @@ _TRAILER = b"envbuild-export sha256:"
 # The prefix is followed by 64 hexadecimal digits and a newline.
 _TRAILER_SIZE = len(_TRAILER) + 64 + 1
 FORMAT: Literal[3] = 3
-MOST_BYTES = 1 << 40
-MOST_INDEX_BYTES = 16 << 20
+MAX_BYTES = 1 << 40
+MAX_INDEX_BYTES = 16 << 20
 
 
 class ChannelHistory(Document):
@@ -96,9 +96,9 @@ def _from_format_2(bundle: Bundle) -> Bundle:
 
 def write_export(path: Path, bundle: Bundle, layout: Layout, advance: Advance) -> None:
     index = json.dumps(bundle.compact()).encode()
-    if len(index) > MOST_INDEX_BYTES:
+    if len(index) > MAX_INDEX_BYTES:
         hint = "Export a manifest instead of its channel."
-        raise BadInput("export-too-large", f"The records take over {MOST_INDEX_BYTES >> 20} MiB.", hint)
+        raise BadInput("export-too-large", f"The records take over {MAX_INDEX_BYTES >> 20} MiB.", hint)
     for blob in list(layout.blobs.values()):
         layout.add(Blob(blob.descriptor, partial(_read_and_verify, blob)))
 
@@ -138,7 +138,7 @@ class ExportFile:
             raise BadInput("unreadable-file", f"{path} is not a file.", "Check the path.")
         self._path = path
         self.size = path.stat().st_size
-        if self.size > MOST_BYTES:
+        if self.size > MAX_BYTES:
             raise self.refusal("it is over 1 TiB")
         with path.open("rb") as stream:
             stream.seek(max(0, self.size - _TRAILER_SIZE))
@@ -159,8 +159,8 @@ class ExportFile:
 
     def _read_index(self, stream: IO[bytes]) -> Bundle:
         header = self._read_header(stream)
-        if header.name != _INDEX or header.size > MOST_INDEX_BYTES:
-            raise self.refusal(f"it does not begin with an index of at most {MOST_INDEX_BYTES >> 20} MiB")
+        if header.name != _INDEX or header.size > MAX_INDEX_BYTES:
+            raise self.refusal(f"it does not begin with an index of at most {MAX_INDEX_BYTES >> 20} MiB")
         origin = str(self._path)
         data = load_stored(stream.read(header.size), origin, FORMAT)
         return validate_stored(Bundle, data, origin)
@@ -244,7 +244,7 @@ class ExportFile:
     def small_blob(self, sha256: str) -> bytes:
         """The whole blob in memory, for a record such as a signature."""
         size = self.bundle.blobs.get(sha256)
-        if size is None or not 0 <= size <= MOST_INDEX_BYTES:
+        if size is None or not 0 <= size <= MAX_INDEX_BYTES:
             raise self.refusal("it lacks a record that it lists")
         return b"".join(self.blob(sha256).open())
 

@@ -138,17 +138,17 @@ class RegistryChannel(Channel):
 
     # Preparing a change
 
-    def ensure_restorable(self, manifest: Manifest, *, keep: bool) -> None:
+    def ensure_restorable(self, manifest: Manifest, *, make_backup: bool) -> None:
         # Signatures and evidence travel with a promotion. No trouble with them may stop a rollback.
-        signatures = at_named_origin(self.session, manifest.id, other_than=self.name) if keep else []
+        signatures = at_named_origin(self.session, manifest.id, other_than=self.name) if make_backup else []
         image = copies.push_image(self.session, manifest, self.repository)
         self._pushed[manifest.id] = image
-        evidence = self.session.ledger.evidence(manifest.id) if keep else []
+        evidence = self.session.ledger.evidence(manifest.id) if make_backup else []
         copies.push_records(self.session, manifest, self.repository, evidence)
         signatures_in(self.session, self.repository).publish(image.digest, signatures)
         # An image that is only in the registry is not pulled just to make a backup.
-        if keep and self._is_on_this_engine(manifest):
-            copies.keep_copy(self.session, manifest)
+        if make_backup and self._is_on_this_engine(manifest):
+            copies.make_backup(self.session, manifest)
 
     def _is_on_this_engine(self, manifest: Manifest) -> bool:
         try:
@@ -259,7 +259,7 @@ class RegistryChannel(Channel):
         has_moved_tag = state.tagged == image_id and before.tagged != image_id
         if has_moved_tag and state.live and not state.is_tagged:
             live_manifest = self.manifest(state.live.manifest)
-            self.ensure_restorable(live_manifest, keep=False)
+            self.ensure_restorable(live_manifest, make_backup=False)
             self._set_tag(live_manifest, state.turn)
         return state
 
@@ -276,7 +276,7 @@ class RegistryChannel(Channel):
         with self._warning_on_failure():
             self._remote.record(release)
         with self._warning_on_failure():
-            self.mend(earlier)
+            self.record_missing(earlier)
         with self._warning_on_failure():
             # `gc` reads this, to keep the backups of the images that this home has released.
             self.session.ledger.add_releases(str(self), [release])
@@ -307,7 +307,7 @@ class RegistryChannel(Channel):
             if state.live != before.live:
                 raise self._conflict()
 
-    def mend(self, releases: Sequence[Release]) -> None:
+    def record_missing(self, releases: Sequence[Release]) -> None:
         """Writes the records of those releases that the registry lacks."""
         for release in releases:
             self._remote.record(release)

@@ -34,7 +34,7 @@ class DockerContainer:
         self._job = job
 
     def start(self) -> None:
-        with self._engine.talking():
+        with self._engine.translating_errors():
             self._engine.api.start(self.name)
 
     def run(self) -> Outcome:
@@ -42,7 +42,7 @@ class DockerContainer:
             self.start()
         except EngineRefusal as refusal:
             return Outcome(None, refusal.message)
-        with self._engine.talking():
+        with self._engine.translating_errors():
             stream = self._engine.api.logs(self.name, stream=True, follow=True)
 
             def close_stream() -> None:
@@ -55,21 +55,21 @@ class DockerContainer:
         return Outcome(exit_code, output.text, timed_out=output.timed_out)
 
     def put(self, files: Mapping[str, bytes | Path]) -> None:
-        with self._engine.talking():
+        with self._engine.translating_errors():
             archive = tarstream.archive({path.lstrip("/"): content for path, content in files.items()})
             self._engine.transfers.put_archive(self.name, "/", archive)
 
     def kill(self) -> None:
-        with suppress(EnvbuildError), self._engine.talking():
+        with suppress(EnvbuildError), self._engine.translating_errors():
             self._engine.api.kill(self.name)
 
     def remove(self) -> None:
         """Once the engine has received this request, it finishes the removal even if this process ends."""
-        with suppress(EnvbuildError), self._engine.talking():
+        with suppress(EnvbuildError), self._engine.translating_errors():
             self._engine.api.remove_container(self.name, v=True, force=True)
 
     def files_in(self, folder: str) -> Iterator[tuple[str, Iterator[bytes]]]:
-        with self._engine.talking():
+        with self._engine.translating_errors():
             data, _ = self._engine.transfers.get_archive(self.name, folder)
             for member, stream in tarstream.read_files(data):
                 yield member.name.rpartition("/")[2], chunks(stream)
@@ -91,7 +91,7 @@ class DockerRunner(BaseEngineRunner[DockerEngine]):
         container = DockerContainer(self.engine, f"envbuild-{unique()}", job)
         try:
             with tasks.stoppable(container.remove):
-                with self.engine.talking():
+                with self.engine.translating_errors():
                     _create_container(self.engine, container.name, job)
                 if job.files:
                     container.put(job.files)
@@ -111,7 +111,7 @@ class DockerRunner(BaseEngineRunner[DockerEngine]):
         )
 
     def running(self) -> list[RunningContainer]:
-        with self.engine.talking():
+        with self.engine.translating_errors():
             summaries = self.engine.api.containers()
         running = []
         for summary in summaries:
@@ -123,7 +123,7 @@ class DockerRunner(BaseEngineRunner[DockerEngine]):
 
     def _inspect_container(self, container_id: str) -> RunningContainer | None:
         # Docker's list shows an image's id in place of a tag that has moved. Only `inspect` still shows the tag.
-        with self.engine.talking():
+        with self.engine.translating_errors():
             try:
                 data = self.engine.api.inspect_container(container_id)
             except docker.errors.NotFound:

@@ -64,7 +64,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class HoldUp:
+class NotRunReason:
     """Why a job was not started, or was evicted. This is not a failure of the image."""
 
     reason: str
@@ -81,11 +81,11 @@ class Outcome:
     timed_out: bool = False
     # On a cluster, the node that the job was given.
     node: str | None = None
-    hold_up: HoldUp | None = None
+    not_run_reason: NotRunReason | None = None
 
     @classmethod
-    def held_up(cls, hold_up: HoldUp, node: str | None = None) -> "Outcome":
-        return cls(None, hold_up.reason, node=node, hold_up=hold_up)
+    def not_run(cls, not_run_reason: NotRunReason, node: str | None = None) -> "Outcome":
+        return cls(None, not_run_reason.reason, node=node, not_run_reason=not_run_reason)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ _STRICT_HINT = "--strict allows only supported cells. Exclude this cell, or decl
 def check(path: Path, only: Sequence[str], sources: Mapping[str, str], *, strict: bool) -> CheckResult:
     matrix = load_matrix(path, sources)
     outcomes = outcomes_for(matrix, only)
-    findings = check_inputs(matrix, [outcome.spec for outcome in outcomes if outcome.is_going])
+    findings = check_inputs(matrix, [outcome.spec for outcome in outcomes if outcome.is_active])
     for outcome in outcomes:
         cell = outcome.cell
         if finding := findings.get(cell.name):

@@ -10,7 +10,7 @@ from envbuild.results import GcResult
 from envbuild.session import Session
 from envbuild.workflows.collecting import garbage
 from envbuild.workflows.collecting.needs import find_needs
-from envbuild.workflows.reading.records import held_by_releases
+from envbuild.workflows.reading.records import released_manifests
 
 # Logs, journals of `bisect`, and holds on images are kept for 30 days.
 _KEEP_SECONDS = 30 * 86400
@@ -21,7 +21,7 @@ def gc(session: Session, keep: int, *, dry_run: bool, accept_loss: bool) -> GcRe
     with session.lock("store", "other envbuild commands to finish"):
         # Whatever the records do not name is deleted, so a damaged or missing record would cost an image.
         _require_intact_records(session, accept_loss)
-        released = held_by_releases(session, keep)
+        released = released_manifests(session, keep)
         if not accept_loss:
             _require_intact_backups(session, released)
 
@@ -50,6 +50,6 @@ def _require_intact_records(session: Session, accept_loss: bool) -> None:
 
 
 def _require_intact_backups(session: Session, manifest_ids: Iterable[str]) -> None:
-    damage = next(copies.broken_copies(session, manifest_ids), None)
+    damage = next(copies.broken_backups(session, manifest_ids), None)
     if damage:
-        raise Refused("damaged-record", f"{damage} gc removed nothing.", copies.BROKEN_COPY_REMEDY)
+        raise Refused("damaged-record", f"{damage} gc removed nothing.", copies.BROKEN_BACKUP_REMEDY)

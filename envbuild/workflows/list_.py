@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from envbuild.model.holding import Holding
+from envbuild.model.holding import PackageQuery
 from envbuild.results import HeldPackage, ListResult, ManifestSummary
 from envbuild.session import Session
 from envbuild.workflows.reading import result
@@ -11,7 +11,7 @@ from envbuild.workflows.reading.records import Record
 
 
 def list_(session: Session, repository: str | None, holding: Sequence[str], *, live: bool) -> ListResult:
-    filters = Filters(holding=[Holding.parse(text) for text in holding], live=live)
+    filters = Filters(holding=[PackageQuery.parse(text) for text in holding], live=live)
     if repository is None:
         listing = list_home(session, filters)
         live_channels = None

@@ -55,7 +55,7 @@ def _promote_new(change: ChannelChange, history: History, manifest: Manifest, *,
     warn_of_rollbacks(channel, manifest)
     waived_hosts = _pass_gate(change, manifest, replaces=previous, despite=change.request.despite, force=force)
     change.guard.publish(manifest)
-    change.ensure_restorable(manifest, keep=True)
+    change.ensure_restorable(manifest, make_backup=True)
 
     # If someone has moved the tag by hand, the history records that move first.
     tagged = channel.tagged_since(live)
@@ -75,7 +75,9 @@ def _promote_new(change: ChannelChange, history: History, manifest: Manifest, *,
             previous = foreign
 
     user = channel.session.user
-    release = rules.after(live, "promote", manifest.id, user, change.request.reason, forced=force, despite=waived_hosts)
+    release = rules.next_release(
+        live, "promote", manifest.id, user, change.request.reason, forced=force, despite=waived_hosts
+    )
     return change.move_tag(manifest, release, previous=previous)
 
 
@@ -96,7 +98,7 @@ def _promote_again(change: ChannelChange, history: History, live: Release, *, fo
             force=force or is_exempt_from_gate(live),
         )
     guard.publish(manifest)
-    change.ensure_restorable(manifest, keep=True)
+    change.ensure_restorable(manifest, make_backup=True)
 
     # The tag is read again, because the steps above can take a long time.
     previous = manifest
@@ -139,8 +141,8 @@ def _keep_foreign_image(change: ChannelChange) -> Manifest | None:
 def _record_rollback_by_hand(change: ChannelChange, live: Release, put_back_on: Release) -> Moved:
     channel = change.channel
     manifest = channel.manifest(put_back_on.manifest)
-    change.ensure_restorable(manifest, keep=False)
-    release = rules.back_to(live, put_back_on, channel.session.user, hand_moves.REASON)
+    change.ensure_restorable(manifest, make_backup=False)
+    release = rules.rollback_release(live, put_back_on, channel.session.user, hand_moves.REASON)
     # --approver names who approved the promotion. Nobody approved this rollback.
     unapproved = replace(change, request=replace(change.request, approver=""))
     return unapproved.move_tag(manifest, release, previous=channel.manifest(live.manifest))

@@ -66,7 +66,7 @@ def _write_and_build(
 ) -> None:
     session = locker.session
     folder = RenderFolder(locker, locker.matrix.folder_in(options.out), on_layer=partial(_upload_early, repository))
-    with locks.held(folder.path, f"another render into {folder.path}", session.progress):
+    with locks.hold(folder.path, f"another render into {folder.path}", session.progress):
         locker.for_each(outcomes, folder.write)
         folder.finish(outcomes)
         if options.no_build:

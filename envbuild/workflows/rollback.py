@@ -51,7 +51,7 @@ def _roll_back(channel: Channel, to: str | None, request: Request) -> Moved:
     guard.check_rollback(target.release)
     guard.publish_for_rollback(manifest)
     change = ChannelChange(channel, request, guard)
-    change.ensure_restorable(manifest, keep=False)
+    change.ensure_restorable(manifest, make_backup=False)
     _warn_of_evidence(change, manifest, previous)
 
     if target.replaces_foreign_image and guard.may_adopt():
@@ -63,7 +63,7 @@ def _roll_back(channel: Channel, to: str | None, request: Request) -> Moved:
     # If the target is live already, a new release is needed only to carry a signature.
     if live.manifest == manifest.id and not guard.will_sign(live):
         return change.repair_tag(manifest, previous=previous)
-    release = rules.back_to(live, target.release, channel.session.user, request.reason)
+    release = rules.rollback_release(live, target.release, channel.session.user, request.reason)
     return change.move_tag(manifest, release, previous=previous)
 
 

@@ -117,4 +117,4 @@ def test_a_layer_with_other_bytes_never_becomes_part_of_a_copy(open_place, tmp_p
     with pytest.raises(EnvbuildError):
         copy(source.image, [source], open_place("first"))
         copy(source.image, [open_place("first")], other)
-    assert other.copy_of(source.image.id) is None
+    assert other.backup_of(source.image.id) is None

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from envbuild.model.names import ImageName
-from envbuild.model.release import after
+from envbuild.model.release import next_release
 from envbuild.places.registry_http import PAUSES
 from envbuild.releases.record_tags import RecordTags
 from envbuild.releases.registry_history import RemoteHistory
@@ -215,7 +215,7 @@ def test_a_long_history_costs_one_list_and_one_request_a_record_and_then_only_wh
     _, remote = plain.remote_history()
     live = remote.read_state(lambda: None, lambda *_: False).live
     for number in range(148):
-        live = after(live, "promote", ids[number % 2], "rig")
+        live = next_release(live, "promote", ids[number % 2], "rig")
         remote.record(live)
 
     def requests_for_history(length):
@@ -250,7 +250,7 @@ def test_a_record_that_was_altered_or_removed_is_found(plain):
         assert [one["number"] for one in machine("history", plain.channel, code=1)["releases"]] == [3, 4]
         assert second in machine.error("verify", plain.channel)
     tags, _ = plain.remote_history()
-    tags.add_name(second, tags.upload(json.dumps(after(None, "promote", "0" * 64, "rig").compact())))
+    tags.add_name(second, tags.upload(json.dumps(next_release(None, "promote", "0" * 64, "rig").compact())))
     assert "altered" in plain.third.error("history", plain.channel)
 
 

@@ -196,7 +196,7 @@ def test_a_signed_history_does_not_hold_in_another_channel(team, cosign, target)
     copy.add([signature for release in releases for signature in source.find("release", release.id)])
     replayed = open_channel(session, channel)
     live = replayed.manifest(team.b)
-    replayed.ensure_restorable(live, keep=False)
+    replayed.ensure_restorable(live, make_backup=False)
     replayed.move_through(live, releases)
 
     assert team.fresh("history", channel)["releases"] == team.fresh("history", team.channel)["releases"]

@@ -205,7 +205,7 @@ def test_nodes_that_run_together_know_their_rank_and_the_first(cluster, site):
     job = Job(image, ["sh", "-c", f"echo ${NODE_RANK} ${FIRST_NODE_ADDRESS}"], 60, Access())
     outcomes = runner.run_together(job, 2)
     assert [(one.node, one.output) for one in outcomes] == [("n1", "0 127.0.0.11\n"), ("n2", "1 127.0.0.11\n")]
-    assert all(outcome.hold_up for outcome in runner.run_together(job, 3))
+    assert all(outcome.not_run_reason for outcome in runner.run_together(job, 3))
 
     # One node that cannot start holds up the other, which does not wait for it.
     site.nodes["n2"].call("mount", "-t", "tmpfs", "none", site.shared / "sif")
@@ -213,7 +213,7 @@ def test_nodes_that_run_together_know_their_rank_and_the_first(cluster, site):
         outcomes = runner.run_together(Job(image, ["sleep", "600"], 60, Access()), 2)
     finally:
         site.nodes["n2"].call("umount", site.shared / "sif")
-    assert [outcome.hold_up.reason.partition(" /")[0] for outcome in outcomes] == ["no SIF: n2 cannot read"] * 2
+    assert [outcome.not_run_reason.reason.partition(" /")[0] for outcome in outcomes] == ["no SIF: n2 cannot read"] * 2
 
 
 def test_an_interrupted_launch_cancels_its_job(cluster, site):

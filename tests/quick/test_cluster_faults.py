@@ -40,7 +40,7 @@ def test_a_log_that_cannot_be_read_costs_only_that_nodes_result():
         pod = {"metadata": {}, "spec": {"containers": [{}]}}
         batch.add(Job("image", ["check"], 60, Access(), node=node), pod, WaitPolicy(None, lambda: True))
     silent, faulty = batch.outcomes()
-    assert "its output cannot be read" in silent.hold_up.reason
+    assert "its output cannot be read" in silent.not_run_reason.reason
     assert faulty == Outcome(1, "the product is wrong", node="faulty")
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from envbuild.errors import Refused
 from envbuild.model.history import History
-from envbuild.model.release import after, back_to
+from envbuild.model.release import next_release, rollback_release
 
 
 def history_of(releases, loaded=None):
@@ -25,12 +25,12 @@ def releases_from(steps):
     for step in steps.split():
         history = history_of(releases)
         if step == "<":
-            release = back_to(history.live, history.parent_of(history.live), "user")
+            release = rollback_release(history.live, history.parent_of(history.live), "user")
         elif step.startswith("<"):
-            release = back_to(history.live, history.release(int(step[1:])), "user")
+            release = rollback_release(history.live, history.release(int(step[1:])), "user")
         else:
             action = "adopt" if step.startswith("+") else "promote"
-            release = after(history.live, action, step[-1] * 64, "user")
+            release = next_release(history.live, action, step[-1] * 64, "user")
         releases.append(release)
     return releases
 
@@ -116,4 +116,4 @@ def test_a_release_is_of_format_2_only_if_it_uses_a_newer_field():
     assert (plain.format, plain.approved("", []).id) == (1, plain.id)
     assert not {"despite", "approver", "drivers"} & plain.as_json().keys()
     assert plain.approved("", ["3.3.5"]).format == 2
-    assert after(plain, "promote", "b" * 64, "user", despite=["gpu1"]).format == 2
+    assert next_release(plain, "promote", "b" * 64, "user", despite=["gpu1"]).format == 2

@@ -3,7 +3,7 @@
 import pytest
 
 from envbuild.errors import BadInput
-from envbuild.model.holding import Holding
+from envbuild.model.holding import PackageQuery
 from envbuild.model.manifest import Inventory
 from tests.rig import invented
 from tests.rig.homes import session_in
@@ -45,8 +45,8 @@ OPEN_EULER = Inventory(system={"openssl-libs": "1.1.1wa-10.oe2203sp4", "NetworkM
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_versions_are_compared_by_the_rules_of_their_kind(inventory, yes, no):
-    assert len(Holding.parse(yes).found_in(inventory)) == 1
-    assert Holding.parse(no).found_in(inventory) == []
+    assert len(PackageQuery.parse(yes).found_in(inventory)) == 1
+    assert PackageQuery.parse(no).found_in(inventory) == []
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_versions_are_compared_by_the_rules_of_their_kind(inventory, yes, no):
 )
 def test_a_question_that_cannot_be_read_is_refused(text):
     with pytest.raises(BadInput, match="is not a package's name"):
-        Holding.parse(text)
+        PackageQuery.parse(text)
 
 
 def test_the_filters_work_on_this_homes_records(project):

@@ -7,7 +7,7 @@ import sqlite3
 import pytest
 
 from envbuild import locks
-from envbuild.model.release import after, back_to
+from envbuild.model.release import next_release, rollback_release
 from envbuild.progress import Progress
 from tests.rig.homes import add_environment, add_result, session_in
 from tests.rig.project import ROOT
@@ -20,8 +20,8 @@ def released(project):
     add_result(project.home, ids[0], "failed", "gpu1")
     releases = [None]
     for manifest in ids:
-        releases.append(after(releases[-1], "promote", manifest, "user"))
-    releases.append(back_to(releases[3], releases[2], "user"))
+        releases.append(next_release(releases[-1], "promote", manifest, "user"))
+    releases.append(rollback_release(releases[3], releases[2], "user"))
     session_in(project.home).ledger.add_releases(project.channel, releases[1:])
     return ids
 
@@ -111,7 +111,7 @@ def test_the_wait_for_another_command_is_named_and_ends(project):
         assert "Gave up waiting for another change to" in project.error("rollback", project.channel, code=3)
     assert project.stderr.startswith("waiting for another change")
     with (
-        locks.held(project.folder, "", Progress(), shared=True),
-        locks.held(project.folder, "", Progress(), shared=True),
+        locks.hold(project.folder, "", Progress(), shared=True),
+        locks.hold(project.folder, "", Progress(), shared=True),
     ):
         assert "no releases" in project.error("rollback", project.channel)

@@ -151,19 +151,21 @@ class Histories(RuleBasedStateMachine):
     @rule(manifest=st.sampled_from([letter * 64 for letter in "abcd"]))
     def promote(self, manifest):
         way_back = [manifest, *(self.ways_back[-1] if self.ways_back else [])]
-        self._append(release.after(self.history.live, "promote", manifest, "u"), way_back)
+        self._append(release.next_release(self.history.live, "promote", manifest, "u"), way_back)
 
     @precondition(lambda self: self.ways_back and len(self.ways_back[-1]) > 1)
     @rule()
     def rollback(self):
         live = self.history.live
-        self._append(release.back_to(live, self.history.parent_of(live), "u"), self.ways_back[-1][1:])
+        self._append(release.rollback_release(live, self.history.parent_of(live), "u"), self.ways_back[-1][1:])
 
     @precondition(lambda self: self.ways_back)
     @rule(data=st.data())
     def rollback_to(self, data):
         number = data.draw(st.integers(1, len(self.ways_back)))
-        self._append(release.back_to(self.history.live, self.history.release(number), "u"), self.ways_back[number - 1])
+        self._append(
+            release.rollback_release(self.history.live, self.history.release(number), "u"), self.ways_back[number - 1]
+        )
 
     @invariant()
     def the_lineage_is_the_models_and_the_history_one_chain(self):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from envbuild.errors import Refused
-from envbuild.model.release import after
+from envbuild.model.release import next_release
 from envbuild.workflows.releasing.gating import is_exempt_from_gate
 from envbuild.workflows.releasing.hand_moves import tag_was_moved_by_hand
 from envbuild.workflows.releasing.past_rollbacks import last_rollback_from
@@ -113,4 +113,4 @@ def test_the_last_rollback_from_an_environment_is_found(steps, number):
     [("promote", False, False), ("promote", True, True), ("rollback", False, True), ("adopt", False, True)],
 )
 def test_only_a_promotion_that_was_not_forced_has_to_pass_the_gate_again(action, forced, is_exempt):
-    assert is_exempt_from_gate(after(None, action, "a" * 64, "user", forced=forced)) is is_exempt
+    assert is_exempt_from_gate(next_release(None, action, "a" * 64, "user", forced=forced)) is is_exempt

@@ -8,9 +8,9 @@ import pytest
 from envbuild.model import signature
 from envbuild.model.evidence import Evidence, Host, Result, standing_failures
 from envbuild.model.names import ImageName
-from envbuild.model.release import after
+from envbuild.model.release import next_release
 from envbuild.model.signature import ENVELOPE, SIMPLE_SIGNING, Signature
-from envbuild.model.trust import SignedHistory, counted, holds_for
+from envbuild.model.trust import SignedHistory, is_valid_in_channel, trusted_evidence
 from envbuild.releases.export_file import ExportFile
 from tests.rig.homes import add_environment, add_result, session_in
 from tests.rig.project import ROOT
@@ -27,9 +27,9 @@ def record(time, **statuses):
 def test_of_an_unsigned_record_only_the_failures_count_until_a_signed_retest():
     mixed = record("1", pins="passed", matmul="failed")
     retest = record("2", matmul="passed").after([mixed])
-    (kept,) = counted([mixed, retest], signed=set())
+    (kept,) = trusted_evidence([mixed, retest], signed=set())
     assert [(result.name, result.status) for result in kept.checks] == [("matmul", "failed")]
-    assert standing_failures(counted([mixed, retest], signed={retest.id})) == []
+    assert standing_failures(trusted_evidence([mixed, retest], signed={retest.id})) == []
 
 
 @pytest.mark.parametrize(
@@ -45,13 +45,13 @@ def test_of_an_unsigned_record_only_the_failures_count_until_a_signed_retest():
     ],
 )
 def test_a_release_holds_in_its_channel_and_under_its_tag_in_another_registry(signed_for, holds):
-    assert holds_for(signed_for, ImageName.parse("hub.example/ml/train:prod")) is holds
+    assert is_valid_in_channel(signed_for, ImageName.parse("hub.example/ml/train:prod")) is holds
 
 
 def test_a_signature_passes_on_which_releases_were_not_signed():
     history, live, signed = SignedHistory(newest=4, unsigned=frozenset({2})), None, []
     for _ in range(6):
-        live = after(live, "promote", MANIFEST, "someone")
+        live = next_release(live, "promote", MANIFEST, "someone")
         signed += [live.number] if history.has(live) else []
     assert (signed, history.unsigned_before(7)) == ([1, 3, 4], [2, 5, 6])
 

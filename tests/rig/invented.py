@@ -54,7 +54,7 @@ def evidence(manifest, status, driver, *, card="stand-in A", host="stand-in-1", 
 
 def release(ledger, channel, manifest, reason="", **fields):
     """On a channel of the home's own."""
-    promotion = rules.after(ledger.history(channel).live, "promote", manifest.id, "ci@build-1", reason)
+    promotion = rules.next_release(ledger.history(channel).live, "promote", manifest.id, "ci@build-1", reason)
     ledger.add_releases(channel, [promotion.model_copy(update=fields)])
 
 
@@ -73,7 +73,7 @@ def a_teams_home(project):
         release(ledger, "train:prod", built[LIVE], "CHG-1042: SDK 5.2", approver="change board", drivers=["3.3.5"])
         release(ledger, "train:prod", new, "CHG-1077: torch 2.11")
         history = ledger.history("train:prod")
-        back = rules.back_to(history.live, history.release(2), "on-call@ops-1", "loss is NaN since 02:10")
+        back = rules.rollback_release(history.live, history.release(2), "on-call@ops-1", "loss is NaN since 02:10")
         ledger.add_releases("train:prod", [back])
         release(ledger, "train:next", new, "trying the new driver")
     return built

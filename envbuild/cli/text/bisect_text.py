@@ -4,7 +4,7 @@ from envbuild.cli.text.parts import changes_table
 from envbuild.display.text import Table, Text
 from envbuild.results import BisectResult
 
-_MOST_WITH_FOUNDATION = 20
+_MAX_WITH_FOUNDATION = 20
 
 
 def bisect(result: BisectResult) -> Text:
@@ -29,7 +29,7 @@ def _with_foundation(result: BisectResult) -> Text:
     is_involved = any(change.kind == "foundation" for change in result.held_back + result.culprits)
     if not (is_involved and result.with_foundation):
         return []
-    shown = result.with_foundation[:_MOST_WITH_FOUNDATION]
+    shown = result.with_foundation[:_MAX_WITH_FOUNDATION]
     return [f"With the foundation come these ({len(shown)} of {len(result.with_foundation)}):", changes_table(shown)]
 
 

@@ -6,7 +6,7 @@ from envbuild.cli.text.parts import diagnoses, short_id
 from envbuild.display.text import Table, Text
 from envbuild.results import EnvironmentResult, HostResult, TestResult
 
-_MOST_HOSTS_NAMED = 3
+_MAX_HOSTS_NAMED = 3
 
 
 def test(result: TestResult, *, by_node: bool) -> Text:
@@ -86,8 +86,8 @@ def _why(host: HostResult) -> str | None:
 
 
 def _names(hosts: Sequence[HostResult]) -> str:
-    names = ", ".join(host.node or host.engine for host in hosts[:_MOST_HOSTS_NAMED])
-    more = len(hosts) - _MOST_HOSTS_NAMED
+    names = ", ".join(host.node or host.engine for host in hosts[:_MAX_HOSTS_NAMED])
+    more = len(hosts) - _MAX_HOSTS_NAMED
     return f"{names} and {more} more" if more > 0 else names
 
 

@@ -13,7 +13,7 @@ from envbuild.model.history import History
 from envbuild.model.names import ImageName
 from envbuild.model.release import Release
 from envbuild.model.signature import Claim, Kind, Signature
-from envbuild.model.trust import Keys, SignedHistory, holds_for
+from envbuild.model.trust import Keys, SignedHistory, is_valid_in_channel
 from envbuild.places.repository import Repository
 from envbuild.releases.signing import cosign
 from envbuild.releases.signing.cosign_tags import CosignTag
@@ -21,7 +21,7 @@ from envbuild.releases.signing.cosign_tags import CosignTag
 # Takes a kind and the id of a manifest or a release. Returns those signatures, from wherever the caller keeps them.
 Find = Callable[[Kind, str], Iterable[Signature]]
 # How many of the releases that a signature calls unsigned are checked again. In a registry, each costs requests.
-_MOST_RECHECKED = 20
+_MAX_RECHECKED = 20
 
 
 def among(signatures: Iterable[Signature]) -> Find:
@@ -102,7 +102,7 @@ class Verifier:
         """Of the release's valid signatures for this channel, the claim that leaves the fewest releases unsigned."""
         candidates = _with_claims(find("release", release.id))
         for claim, signature in sorted(candidates, key=lambda entry: len(entry.claim.unsigned)):
-            if holds_for(claim.channel, channel) and self.is_valid(signature):
+            if is_valid_in_channel(claim.channel, channel) and self.is_valid(signature):
                 return claim
         return None
 
@@ -116,7 +116,7 @@ class Verifier:
         newest_first = sorted(unsigned, reverse=True)
         # The releases behind damage in the history stay unsigned.
         with suppress(Refused):
-            for number in newest_first[:_MOST_RECHECKED]:
+            for number in newest_first[:_MAX_RECHECKED]:
                 if number not in unsigned:
                     # The signature of a newer release has covered this one.
                     continue

@@ -51,7 +51,7 @@ class SifCache:
         if not path.exists():
             # Fail before any layer is fetched, if Apptainer is not installed.
             apptainer_program()
-            with locks.held(path.with_suffix(".lock"), "another command to make the SIF", self._progress):
+            with locks.hold(path.with_suffix(".lock"), "another command to make the SIF", self._progress):
                 source.copy_to(self)
         self._obtained[str(path)] = Sif(path, source.content)
         return str(path)

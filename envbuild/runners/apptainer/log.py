@@ -8,7 +8,7 @@ from envbuild import files
 from envbuild.errors import Unavailable
 from envbuild.runners.apptainer.cache import SHARED_VARIABLE
 from envbuild.runners.output_buffer import OutputBuffer
-from envbuild.runners.runner import KILLED, Container, HoldUp, Job, Outcome
+from envbuild.runners.runner import KILLED, Container, Job, NotRunReason, Outcome
 
 # If the host cannot start the container, `refuse` in functions.sh prints this line and exits with this code.
 _REFUSAL_LINE = re.compile(r"^envbuild: cannot start: (?P<reason>(?P<kind>[^:]+): .*)", re.MULTILINE)
@@ -65,8 +65,8 @@ class Log:
         refusal = _REFUSAL_LINE.search(output)
         if exit_code == _REFUSAL_EXIT_CODE and refusal:
             remedy = _REMEDIES.get(refusal["kind"], "Tell that host's administrator.")
-            hold_up = HoldUp(refusal["reason"], remedy, is_about_cards=refusal["kind"] == "no card")
-            return Outcome.held_up(hold_up, node)
+            not_run_reason = NotRunReason(refusal["reason"], remedy, is_about_cards=refusal["kind"] == "no card")
+            return Outcome.not_run(not_run_reason, node)
         if exit_code == _APPTAINER_ERROR_EXIT_CODE and _APPTAINER_ERROR_LINE.search(output):
             return Outcome(None, output, node=node)
         return Outcome(exit_code, output, node=node)

@@ -19,7 +19,7 @@ from envbuild.runners.kubernetes.jobs import BATCH_LABEL, config_map_object, job
 from envbuild.runners.kubernetes.objects import Object
 from envbuild.runners.kubernetes.pods import CONTAINER, main_container_status
 from envbuild.runners.kubernetes.removal import remove_jobs, remove_jobs_in_background
-from envbuild.runners.runner import KILLED, HoldUp, Job, Outcome
+from envbuild.runners.runner import KILLED, Job, NotRunReason, Outcome
 
 # The reasons that a container's state gives when its command could not be started.
 _START_FAILURES = ("StartError", "ContainerCannotRun", "RunContainerError", "CreateContainerError")
@@ -78,7 +78,7 @@ class Batch:
             if refusal.status in _INVALID_OBJECT:
                 hint = "Correct --pod-template, --resource, --runtime or --selector."
                 raise BadInput("bad-pod", refusal.message, hint) from None
-            member.give_up(HoldUp(refusal.message, refusal.hint))
+            member.give_up(NotRunReason(refusal.message, refusal.hint))
         return member
 
     def outcomes(self) -> list[Outcome]:
@@ -141,7 +141,7 @@ class Batch:
             self._report_once("outage", f"trying again for up to {_OUTAGE_SECONDS} s: {error.message}")
             return
         for member in self.members:
-            member.give_up(HoldUp(error.message, error.hint))
+            member.give_up(NotRunReason(error.message, error.hint))
 
     def _report_once(self, subject: str, text: str) -> None:
         if subject not in self._reported_subjects:
@@ -157,7 +157,7 @@ class Batch:
                 # A log comes from the node's kubelet, so this error is about that node alone.
                 member.failed_log_reads += 1
                 if member.failed_log_reads >= _LOG_READ_ATTEMPTS or not is_transient(error):
-                    member.give_up(HoldUp(f"its output cannot be read. {error.message}", error.hint))
+                    member.give_up(NotRunReason(f"its output cannot be read. {error.message}", error.hint))
         if self._is_diagnosis_due():
             self._diagnose_waiting_jobs()
             self._last_diagnosis_at = time.monotonic()
@@ -170,13 +170,13 @@ class Batch:
             return
         if not pod:
             if member.pod:
-                member.give_up(HoldUp("the pod was deleted", "Try again."))
+                member.give_up(NotRunReason("the pod was deleted", "Try again."))
             return
         member.pod = pod
         state = main_container_status(pod).get("state", {})
         details = state.get("terminated") or state.get("waiting") or {}
-        if hold_up := ended_by_cluster(pod):
-            member.give_up(hold_up)
+        if not_run_reason := ended_by_cluster(pod):
+            member.give_up(not_run_reason)
         elif details.get("reason") in _START_FAILURES:
             member.outcome = Outcome(None, details.get("message", details["reason"]), node=member.node)
         elif "terminated" in state:
@@ -222,7 +222,7 @@ class Batch:
     def _diagnose(self, member: BatchJob, job: Object | None, events: list[Object]) -> None:
         """Find out why a job has not started, and give it up if it has waited too long for that."""
         if not job or (job["status"].get("failed") and not member.pod):
-            member.give_up(HoldUp("the Job or its pod was deleted", "Try again."))
+            member.give_up(NotRunReason("the Job or its pod was deleted", "Try again."))
             return
         delay = member.wait_policy.diagnose(job, member.pod, events)
         now = time.monotonic()
@@ -235,9 +235,9 @@ class Batch:
             member.stage_began_at = now + LONGEST_BACKOFF_SECONDS
         waited = now - member.stage_began_at
         if waited >= delay.timeout:
-            member.give_up(delay.hold_up)
+            member.give_up(delay.not_run_reason)
         elif waited > _QUIET_SECONDS:
-            self._report_once(delay.stage, f"waiting for up to {delay.timeout:.0f} s: {delay.hold_up.reason}")
+            self._report_once(delay.stage, f"waiting for up to {delay.timeout:.0f} s: {delay.not_run_reason.reason}")
 
     def _remove_given_up(self) -> None:
         """Remove the jobs that were given up, because they would keep cards and quota from the other jobs."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from envbuild.runners.kubernetes.delays import WaitPolicy
 from envbuild.runners.kubernetes.objects import Object
-from envbuild.runners.runner import HoldUp, Job, Outcome
+from envbuild.runners.runner import Job, NotRunReason, Outcome
 
 
 @dataclass
@@ -43,9 +43,9 @@ class BatchJob:
         """True if envbuild has stopped waiting for the job, although its pod may still exist."""
         if not self.outcome:
             return False
-        return self.outcome.timed_out or self.outcome.hold_up is not None
+        return self.outcome.timed_out or self.outcome.not_run_reason is not None
 
-    def give_up(self, hold_up: HoldUp) -> None:
+    def give_up(self, not_run_reason: NotRunReason) -> None:
         """A job that already has an outcome keeps it."""
         if not self.outcome:
-            self.outcome = Outcome.held_up(hold_up, self.node)
+            self.outcome = Outcome.not_run(not_run_reason, self.node)

@@ -133,4 +133,4 @@ def _kubectl_error(reason: str) -> Unavailable:
 
 def remedy_for(outcome: Outcome) -> str:
     """What to do about a job whose container did not start."""
-    return outcome.hold_up.remedy if outcome.hold_up else "Check the command."
+    return outcome.not_run_reason.remedy if outcome.not_run_reason else "Check the command."

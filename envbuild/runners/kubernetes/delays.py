@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from envbuild.runners.kubernetes.objects import Object, condition
 from envbuild.runners.kubernetes.pods import main_container_status
-from envbuild.runners.runner import HoldUp
+from envbuild.runners.runner import NotRunReason
 
 # How long the Job controller may wait before it tries again to create a pod.
 LONGEST_BACKOFF_SECONDS = 60.0
@@ -41,7 +41,7 @@ class Delay:
     # How many seconds the stage may last.
     timeout: float
     # What to report if the stage lasts longer.
-    hold_up: HoldUp
+    not_run_reason: NotRunReason
 
 
 @dataclass(frozen=True)
@@ -69,52 +69,54 @@ class WaitPolicy:
 
     def _delay_without_pod(self, job: Object, events: Sequence[Object]) -> Delay:
         if job["spec"].get("suspend"):
-            hold_up = HoldUp("the Job is still in the cluster's queue", _WAIT_REMEDY)
-            return Delay("queue", self._wait_or(_QUEUE_SECONDS), hold_up)
+            not_run_reason = NotRunReason("the Job is still in the cluster's queue", _WAIT_REMEDY)
+            return Delay("queue", self._wait_or(_QUEUE_SECONDS), not_run_reason)
         failure = _last_event(events, "FailedCreate")
         if not failure:
-            return Delay("new", _CONTROLLER_SECONDS, HoldUp("the cluster made no pod for the Job", "Check its health."))
+            return Delay(
+                "new", _CONTROLLER_SECONDS, NotRunReason("the cluster made no pod for the Job", "Check its health.")
+            )
 
         reason = failure["message"].removeprefix("Error creating: ")
         if "RuntimeClass" in reason:
             remedy = "Name the cluster's RuntimeClass with --runtime NAME, or give --runtime none."
-            return _permanent(HoldUp(reason, remedy, is_about_cards=True))
+            return _permanent(NotRunReason(reason, remedy, is_about_cards=True))
         if not re.search("forbidden|denied|is invalid", reason):
             # Nothing has rejected the pod. A webhook may have timed out, for example.
-            return Delay("creation", self._wait_or(_RETRY_SECONDS), HoldUp(reason, "Check the cluster's health."))
+            return Delay("creation", self._wait_or(_RETRY_SECONDS), NotRunReason(reason, "Check the cluster's health."))
         if "exceeded quota" not in reason:
-            return _permanent(HoldUp(reason, _TEMPLATE_REMEDY))
+            return _permanent(NotRunReason(reason, _TEMPLATE_REMEDY))
         # Waiting helps only if other pods use the quota, and may give it back.
         timeout = _RETRY_SECONDS if _is_quota_in_use(reason) else 0
-        hold_up = HoldUp(reason, "Ask for a larger quota, or give --wait SECONDS to wait for it.")
-        return Delay("quota", self._wait_or(timeout), hold_up)
+        not_run_reason = NotRunReason(reason, "Ask for a larger quota, or give --wait SECONDS to wait for it.")
+        return Delay("quota", self._wait_or(timeout), not_run_reason)
 
     def _delay_without_node(self, pod: Object) -> Delay:
         scheduled = condition(pod, "PodScheduled")
         if scheduled.get("reason") != "Unschedulable":
             # A gang scheduler or a scheduling gate keeps the pod in a queue of its own.
             reason = scheduled.get("message") or "no scheduler has placed the pod"
-            return Delay("queue", max(self.wait or 0, _QUEUE_SECONDS), HoldUp(reason, _WAIT_REMEDY))
+            return Delay("queue", max(self.wait or 0, _QUEUE_SECONDS), NotRunReason(reason, _WAIT_REMEDY))
 
         # The rest of the message is about preemption, which is never the cause.
         reason = re.split(r" (?:no new claims|preemption:)", scheduled.get("message", "no node fits"))[0]
         # A scheduler such as Volcano also marks the pods in its queue as unschedulable.
         has_own_queue = pod["spec"].get("schedulerName", "default-scheduler") != "default-scheduler"
         if has_own_queue and self.could_fit():
-            return Delay("queue", self._wait_or(_QUEUE_SECONDS), HoldUp(reason, _WAIT_REMEDY))
+            return Delay("queue", self._wait_or(_QUEUE_SECONDS), NotRunReason(reason, _WAIT_REMEDY))
 
         lacks_resources = "Insufficient" in reason
         is_transient = any(phrase in reason for phrase in _TRANSIENT_PHRASES)
         if is_transient and self.could_fit():
-            hold_up = HoldUp(reason, _WAIT_REMEDY, is_about_cards=lacks_resources)
-            return Delay("cards", self._wait_or(_FREE_CARDS_SECONDS), hold_up)
+            not_run_reason = NotRunReason(reason, _WAIT_REMEDY, is_about_cards=lacks_resources)
+            return Delay("cards", self._wait_or(_FREE_CARDS_SECONDS), not_run_reason)
         remedy = "Check --resource, --cards and --selector. A taint needs a toleration in --pod-template FILE."
-        return Delay("cards", self._wait_or(0), HoldUp(reason, remedy, is_about_cards=lacks_resources))
+        return Delay("cards", self._wait_or(0), NotRunReason(reason, remedy, is_about_cards=lacks_resources))
 
 
-def _permanent(hold_up: HoldUp) -> Delay:
+def _permanent(not_run_reason: NotRunReason) -> Delay:
     """A delay that no wait can end, not even with --wait."""
-    return Delay("refused", 0, hold_up)
+    return Delay("refused", 0, not_run_reason)
 
 
 def _is_quota_in_use(message: str) -> bool:
@@ -125,40 +127,44 @@ def _is_quota_in_use(message: str) -> bool:
 
 def _delay_on_node(pod: Object, events: Sequence[Object]) -> Delay:
     if not pod["status"].get("startTime"):
-        return Delay("kubelet", _KUBELET_SECONDS, HoldUp("the node's kubelet has not taken up the pod", _NODE_REMEDY))
+        return Delay(
+            "kubelet", _KUBELET_SECONDS, NotRunReason("the node's kubelet has not taken up the pod", _NODE_REMEDY)
+        )
     for status in (*pod["status"].get("initContainerStatuses", []), main_container_status(pod)):
         waiting = status.get("state", {}).get("waiting", {})
         reason = f"{waiting.get('reason')}: {waiting.get('message')}"
         if waiting.get("reason") in _PULL_FAILURES:
             remedy = "The node has to reach the registry. Give its imagePullSecrets with --pod-template FILE."
-            return _permanent(HoldUp(reason, remedy))
+            return _permanent(NotRunReason(reason, remedy))
         if waiting.get("reason") == "CreateContainerConfigError":
-            return _permanent(HoldUp(reason, _TEMPLATE_REMEDY))
+            return _permanent(NotRunReason(reason, _TEMPLATE_REMEDY))
     # The kubelet mounts volumes and creates the sandbox before it pulls. Once it pulls, their failures are over.
     has_begun_pulling = _last_event(events, "Pulling") or _last_event(events, "Pulled")
     if not has_begun_pulling:
         for event_reason, timeout in _SECONDS_AFTER_EVENT.items():
             if event := _last_event(events, event_reason):
-                hold_up = HoldUp(event["message"], _NODE_REMEDY, is_about_cards="runtime" in event["message"])
-                return Delay(event_reason, timeout, hold_up)
-    hold_up = HoldUp("the node is still pulling the image, or starting the pod", _NODE_REMEDY)
-    return Delay("pull", _PULL_SECONDS, hold_up)
+                not_run_reason = NotRunReason(
+                    event["message"], _NODE_REMEDY, is_about_cards="runtime" in event["message"]
+                )
+                return Delay(event_reason, timeout, not_run_reason)
+    not_run_reason = NotRunReason("the node is still pulling the image, or starting the pod", _NODE_REMEDY)
+    return Delay("pull", _PULL_SECONDS, not_run_reason)
 
 
-def ended_by_cluster(pod: Object) -> HoldUp | None:
-    """A hold-up if the pod was evicted, preempted or deleted, or if the kubelet rejected it."""
+def ended_by_cluster(pod: Object) -> NotRunReason | None:
+    """A reason if the pod was evicted, preempted or deleted, or if the kubelet rejected it."""
     status = pod["status"]
     has_failed = status.get("phase") == "Failed"
     if has_failed and status.get("reason"):
         is_about_cards = status["reason"].startswith(("OutOf", "UnexpectedAdmission"))
-        return HoldUp(f"{status['reason']}: {status.get('message')}", _NODE_REMEDY, is_about_cards=is_about_cards)
+        return NotRunReason(f"{status['reason']}: {status.get('message')}", _NODE_REMEDY, is_about_cards=is_about_cards)
     disruption = condition(pod, "DisruptionTarget")
     if disruption.get("status") == "True":
-        return HoldUp(f"{disruption.get('reason')}: {disruption.get('message')}", "Try again.")
+        return NotRunReason(f"{disruption.get('reason')}: {disruption.get('message')}", "Try again.")
     if pod["metadata"].get("deletionTimestamp"):
-        return HoldUp("the pod was deleted", "Try again.")
+        return NotRunReason("the pod was deleted", "Try again.")
     if has_failed and "terminated" not in main_container_status(pod).get("state", {}):
-        return HoldUp("the pod failed before its container started", "Check the pod template's init containers.")
+        return NotRunReason("the pod failed before its container started", "Check the pod template's init containers.")
     return None
 
 

@@ -10,7 +10,7 @@ from envbuild.runners.kubernetes.batch_job import BatchJob
 from envbuild.runners.kubernetes.delays import WaitPolicy
 from envbuild.runners.kubernetes.objects import Object
 from envbuild.runners.kubernetes.pods import keep_apart, set_variable
-from envbuild.runners.runner import FIRST_NODE_ADDRESS, INBOX, NODE_RANK, HoldUp, Job, Outcome
+from envbuild.runners.runner import FIRST_NODE_ADDRESS, INBOX, NODE_RANK, Job, NotRunReason, Outcome
 
 _ADDRESS_FILE = f"{INBOX}/first-node"
 # One node may need many minutes more than another to pull the image. So each container waits for this file before
@@ -41,8 +41,8 @@ def run_together(batch: Batch, job: Job, pods: Sequence[Object], wait_policy: Wa
 
     _release_commands(batch, job)
     batch.wait_until(lambda: bool(_held_up_outcomes(members)) or all(member.outcome for member in members))
-    if held_up := _held_up_outcomes(members):
-        return _for_every_node(held_up[0], members)
+    if not_run := _held_up_outcomes(members):
+        return _for_every_node(not_run[0], members)
     return batch.outcomes()
 
 
@@ -56,7 +56,7 @@ def _release_commands(batch: Batch, job: Job) -> None:
         try:
             batch.put(member, _ADDRESS_FILE, address.encode())
         except ClusterRefusal as refusal:
-            member.give_up(HoldUp(refusal.message, refusal.hint))
+            member.give_up(NotRunReason(refusal.message, refusal.hint))
 
 
 def _pod_ip(member: BatchJob) -> str | None:
@@ -73,7 +73,7 @@ def _outcomes(members: Sequence[BatchJob]) -> list[Outcome]:
 
 
 def _held_up_outcomes(members: Sequence[BatchJob]) -> list[Outcome]:
-    return [outcome for outcome in _outcomes(members) if outcome.hold_up]
+    return [outcome for outcome in _outcomes(members) if outcome.not_run_reason]
 
 
 def _for_every_node(outcome: Outcome, members: Sequence[BatchJob]) -> list[Outcome]:

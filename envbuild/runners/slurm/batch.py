@@ -14,7 +14,7 @@ from envbuild.runners.apptainer.cache import SifCache
 from envbuild.runners.apptainer.job_folders import write_files
 from envbuild.runners.apptainer.log import no_host_tests
 from envbuild.runners.apptainer.script import start_of_job
-from envbuild.runners.runner import HoldUp, Job, Outcome
+from envbuild.runners.runner import Job, NotRunReason, Outcome
 from envbuild.runners.slurm import not_run_reasons, programs
 from envbuild.runners.slurm.placement import Placement
 from envbuild.runners.slurm.request import site_options
@@ -70,8 +70,8 @@ class Batch:
         placement = self._context.read_placement()
         for submission in self._submissions:
             job = submission.job
-            submission.hold_up = placement.hold_up(job.access, job.node, submission.node_count)
-            if not submission.hold_up:
+            submission.not_run_reason = placement.not_run_reason(job.access, job.node, submission.node_count)
+            if not submission.not_run_reason:
                 self._submit(submission, placement)
 
     def run(self) -> Outcome:
@@ -129,7 +129,7 @@ class Batch:
             submission.id = result.stdout.split()[-1].partition(";")[0]
             submission.queued_at = time.monotonic()
         else:
-            submission.hold_up = not_run_reasons.from_sbatch_error(result.stderr, job.access)
+            submission.not_run_reason = not_run_reasons.from_sbatch_error(result.stderr, job.access)
 
     def _sbatch_options(self, submission: Submission, placement: Placement) -> list[str]:
         job = submission.job
@@ -182,28 +182,28 @@ class Batch:
         return {job_id: QueueEntry(state, nodes, reason) for job_id, state, nodes, reason in rows}
 
     def _check_queued(self, queued: Sequence[Submission]) -> None:
-        """Set `hold_up` on each queued job that is not worth waiting for."""
+        """Set `not_run_reason` on each queued job that is not worth waiting for."""
         placement = None
         if any(not_run_reasons.may_mean_nodes_are_down(submission.entry.reason) for submission in queued):
             placement = self._context.read_placement()
         for submission in queued:
-            submission.hold_up = self._reason_to_give_up(submission, placement)
-            if not submission.hold_up:
+            submission.not_run_reason = self._reason_to_give_up(submission, placement)
+            if not submission.not_run_reason:
                 self._report_wait(submission)
 
-    def _reason_to_give_up(self, submission: Submission, placement: Placement | None) -> HoldUp | None:
+    def _reason_to_give_up(self, submission: Submission, placement: Placement | None) -> NotRunReason | None:
         job = submission.job
         reason = submission.entry.reason
         waited = time.monotonic() - submission.queued_at
         if reason == "PartitionConfig" and waited < _FIRST_LOOK_SECONDS:
             # Slurm gives this vague reason until its scheduler has looked at the job, and then names the limit.
             return None
-        if hold_up := not_run_reasons.from_pending_reason(reason):
-            return hold_up
+        if not_run_reason := not_run_reasons.from_pending_reason(reason):
+            return not_run_reason
         if placement:
-            hold_up = placement.hold_up(job.access, job.node, submission.node_count)
-            if hold_up:
-                return hold_up
+            not_run_reason = placement.not_run_reason(job.access, job.node, submission.node_count)
+            if not_run_reason:
+                return not_run_reason
         max_wait = self._context.max_wait
         if reason == NO_REASON:
             # Slurm has not looked at the job yet, or is starting its node. Even --wait 0 must allow for that.

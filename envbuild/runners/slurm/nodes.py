@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from envbuild.runners.runner import Access, HoldUp
+from envbuild.runners.runner import Access, NotRunReason
 from envbuild.runners.slurm.programs import read_table
 from envbuild.runners.slurm.request import Selector
 
@@ -78,8 +78,10 @@ def _parse_minutes(limit: str) -> int | None:
     return (days * 24 + hours) * 60 + minutes
 
 
-def hold_up_by_outage(nodes: Sequence[Node], access: Access, node_name: str | None, node_count: int) -> HoldUp | None:
-    """A hold-up if too many of the job's nodes are out of service. Slurm itself would keep the job queued."""
+def hold_up_by_outage(
+    nodes: Sequence[Node], access: Access, node_name: str | None, node_count: int
+) -> NotRunReason | None:
+    """A reason if too many of the job's nodes are out of service. Slurm itself would keep the job queued."""
     if node_name:
         candidates = [node for node in nodes if node.name == node_name]
     else:
@@ -91,4 +93,4 @@ def hold_up_by_outage(nodes: Sequence[Node], access: Access, node_name: str | No
     reason = "; ".join(node.status_text for node in out_of_service[:_NODES_IN_MESSAGE])
     remedy = "Run it again when the node is back in service. `sinfo -R` lists those that are not."
     could_run_without_cards = not node_name and sum(node.is_in_service for node in nodes) >= node_count
-    return HoldUp(reason, remedy, is_about_cards=could_run_without_cards)
+    return NotRunReason(reason, remedy, is_about_cards=could_run_without_cards)

@@ -1,8 +1,8 @@
-"""Turns Slurm's errors, pending reasons and job states into a `HoldUp`: why a job did not run, and what to do."""
+"""Turns Slurm's errors, pending reasons and job states into a `NotRunReason`: why a job did not run, and what to do."""
 
 import re
 
-from envbuild.runners.runner import Access, HoldUp
+from envbuild.runners.runner import Access, NotRunReason
 from envbuild.runners.slurm.request import OPTIONS_VARIABLE
 
 _LIMITS_REMEDY = f"Set SBATCH_ACCOUNT, SBATCH_QOS, SBATCH_TIMELIMIT or {OPTIONS_VARIABLE} as your site requires."
@@ -32,22 +32,24 @@ _ENDED_BY_SLURM = {
 FINAL_STATES = {"COMPLETED", "FAILED", *_ENDED_BY_SLURM}
 
 
-def from_sbatch_error(stderr: str, access: Access) -> HoldUp:
+def from_sbatch_error(stderr: str, access: Access) -> NotRunReason:
     error = stderr.replace("sbatch: error: ", "")
     if access.resource and _ERROR_ABOUT_CARDS.search(error):
         reason = f"Slurm refused --gres={access.resource}:{access.cards}: {error}"
-        return HoldUp(reason, _CARDS_REMEDY, is_about_cards=True)
+        return NotRunReason(reason, _CARDS_REMEDY, is_about_cards=True)
     if re.search("partition|node", error, re.IGNORECASE):
-        return HoldUp(f"Slurm refused the job: {error}", "`sinfo` lists the partitions, their nodes and their limits.")
-    return HoldUp(f"Slurm refused the job: {error}", _LIMITS_REMEDY)
+        return NotRunReason(
+            f"Slurm refused the job: {error}", "`sinfo` lists the partitions, their nodes and their limits."
+        )
+    return NotRunReason(f"Slurm refused the job: {error}", _LIMITS_REMEDY)
 
 
-def from_pending_reason(reason: str) -> HoldUp | None:
+def from_pending_reason(reason: str) -> NotRunReason | None:
     """None if the job may still start."""
     if not _PERMANENT_REASON.fullmatch(reason):
         return None
     remedy = "`sinfo` shows the partition's state and limits." if reason.startswith("Partition") else _LIMITS_REMEDY
-    return HoldUp(f"Slurm will not start the job: {reason}", remedy)
+    return NotRunReason(f"Slurm will not start the job: {reason}", remedy)
 
 
 def may_mean_nodes_are_down(reason: str) -> bool:
@@ -55,12 +57,14 @@ def may_mean_nodes_are_down(reason: str) -> bool:
     return reason.startswith(("ReqNodeNotAvail", "NodeDown", "Nodes required"))
 
 
-def from_long_wait(reason: str, seconds: float) -> HoldUp:
-    return HoldUp(f"the job was still queued after {seconds:g} s: {reason}", "Give a longer --wait, or try later.")
+def from_long_wait(reason: str, seconds: float) -> NotRunReason:
+    return NotRunReason(
+        f"the job was still queued after {seconds:g} s: {reason}", "Give a longer --wait, or try later."
+    )
 
 
-def from_job_state(state: str) -> HoldUp | None:
+def from_job_state(state: str) -> NotRunReason | None:
     """None unless Slurm has ended the job."""
     if state not in _ENDED_BY_SLURM:
         return None
-    return HoldUp(f"Slurm ended the job: {state}", _ENDED_BY_SLURM[state])
+    return NotRunReason(f"Slurm ended the job: {state}", _ENDED_BY_SLURM[state])

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from envbuild.runners.runner import Access, HoldUp, Job
+from envbuild.runners.runner import Access, Job, NotRunReason
 from envbuild.runners.slurm.nodes import Node, hold_up_by_outage, list_nodes, select_nodes
 from envbuild.runners.slurm.request import Selector, card_options
 
@@ -35,10 +35,12 @@ class Placement:
         excluded = [node.name for node in list_nodes(partition) if node.name not in selected]
         return cls(partition, selector, nodes, excluded)
 
-    def hold_up(self, access: Access, node: str | None = None, node_count: int = 1) -> HoldUp | None:
+    def not_run_reason(self, access: Access, node: str | None = None, node_count: int = 1) -> NotRunReason | None:
         """Why a job cannot start on these nodes, or None if it can."""
         if self.selector.names and not self.nodes:
-            return HoldUp(f"no node of the partition matches {self.selector.names}", "`sinfo -N` lists the nodes.")
+            return NotRunReason(
+                f"no node of the partition matches {self.selector.names}", "`sinfo -N` lists the nodes."
+            )
         return hold_up_by_outage(self.nodes, access, node, node_count)
 
     def options(self, access: Access, node: str | None = None, node_count: int = 1) -> list[str]:

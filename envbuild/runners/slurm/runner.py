@@ -100,8 +100,8 @@ class SlurmRunner:
     def launch(self, image: str, access: Access, request: RunRequest) -> CommandLine:
         script = start_script(start_of_request(self._sifs.get(image), access, request))
         placement = self._read_placement()
-        if hold_up := placement.hold_up(access):
-            raise Unavailable("job-not-run", f"The job cannot start: {hold_up.reason}.", hold_up.remedy)
+        if not_run_reason := placement.not_run_reason(access):
+            raise Unavailable("job-not-run", f"The job cannot start: {not_run_reason.reason}.", not_run_reason.remedy)
         # If the job does not start, srun exits with the code that envbuild uses for an unavailable service.
         exit_codes = [f"{name}={Unavailable.exit_code}" for name in ("SLURM_EXIT_ERROR", "SLURM_EXIT_IMMEDIATE")]
         wait_seconds = max(1, math.ceil(self._max_wait))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envbuild.runners.apptainer.log import SHARING_REMEDY, Log
-from envbuild.runners.runner import Container, HoldUp, Job, Outcome
+from envbuild.runners.runner import Container, Job, NotRunReason, Outcome
 from envbuild.runners.slurm import not_run_reasons
 
 # How long to wait for a job that is ending. An epilog may be slow, but a process that is stuck in a driver keeps its
@@ -43,7 +43,7 @@ class Submission:
         self.queued_at = time.monotonic()
         self.was_cancelled = False
         self.timed_out = False
-        self.hold_up: HoldUp | None = None
+        self.not_run_reason: NotRunReason | None = None
         self._ending_since: float | None = None
         # The logs of the nodes that have begun, by rank.
         self._logs: dict[int, Log] = {}
@@ -62,7 +62,7 @@ class Submission:
     def should_be_cancelled(self) -> bool:
         if self.was_cancelled:
             return False
-        return self.timed_out or self.hold_up is not None
+        return self.timed_out or self.not_run_reason is not None
 
     def update_from_queue(self, entries: Mapping[str, QueueEntry]) -> None:
         self.entry = entries.get(self.id or "", _UNLISTED)
@@ -70,23 +70,23 @@ class Submission:
             self._mark_ending()
 
     def update_from_nodes(self) -> None:
-        """Read what the nodes have written, and set `hold_up` and `timed_out` from it."""
+        """Read what the nodes have written, and set `not_run_reason` and `timed_out` from it."""
         self.read_new_output()
         if self.was_cancelled:
             return
         exited_ranks = [rank for rank in self._logs if self._read_node_file(rank, "exit")]
         if self.node_count > 1:
             # If one node cannot start, the other nodes would wait for it for ever.
-            self.hold_up = self._first_hold_up(exited_ranks)
+            self.not_run_reason = self._first_hold_up(exited_ranks)
         if any(log.is_overdue for rank, log in self._logs.items() if rank not in exited_ranks):
             self.timed_out = True
 
-    def _first_hold_up(self, exited_ranks: list[int]) -> HoldUp | None:
+    def _first_hold_up(self, exited_ranks: list[int]) -> NotRunReason | None:
         # A node may have written its last lines between the last read and its exit.
         self.read_new_output()
         for rank in exited_ranks:
-            if hold_up := self._outcome(rank).hold_up:
-                return hold_up
+            if not_run_reason := self._outcome(rank).not_run_reason:
+                return not_run_reason
         return None
 
     def mark_cancelled(self) -> None:
@@ -108,16 +108,16 @@ class Submission:
 
     def outcomes(self) -> list[Outcome]:
         """One outcome for each rank. If one node was held up, every outcome reports that."""
-        if self.hold_up:
-            return [Outcome.held_up(self.hold_up, self.job.node)] * self.node_count
+        if self.not_run_reason:
+            return [Outcome.not_run(self.not_run_reason, self.job.node)] * self.node_count
         self.read_new_output()
         outcomes = [self._outcome(rank) for rank in range(self.node_count)]
-        held_up = [outcome for outcome in outcomes if outcome.hold_up]
-        if not held_up:
+        not_run = [outcome for outcome in outcomes if outcome.not_run_reason]
+        if not not_run:
             return outcomes
         # Prefer a node that began and said why it could not go on. That explains why the others wrote nothing.
-        from_known_nodes = [outcome for outcome in held_up if outcome.node is not None]
-        cause = from_known_nodes[0] if from_known_nodes else held_up[0]
+        from_known_nodes = [outcome for outcome in not_run if outcome.node is not None]
+        cause = from_known_nodes[0] if from_known_nodes else not_run[0]
         return [cause] * self.node_count
 
     def _outcome(self, rank: int) -> Outcome:
@@ -125,12 +125,12 @@ class Submission:
         node = self._node_name(rank)
         if self.was_cancelled and log:
             return log.outcome_after_kill(timed_out=self.timed_out, node=node)
-        if hold_up := not_run_reasons.from_job_state(self.entry.state):
-            return Outcome.held_up(hold_up, node)
+        if not_run_reason := not_run_reasons.from_job_state(self.entry.state):
+            return Outcome.not_run(not_run_reason, node)
         if not log:
             jobs_folder = self.folder.parents[1]
             reason = f"the job ended on {self.entry.nodes or 'its node'} without writing to {jobs_folder}"
-            return Outcome.held_up(HoldUp(reason, SHARING_REMEDY), node)
+            return Outcome.not_run(NotRunReason(reason, SHARING_REMEDY), node)
         exit_code = self._read_node_file(rank, "exit")
         if exit_code is None:
             return log.outcome_after_kill(timed_out=False, node=node)

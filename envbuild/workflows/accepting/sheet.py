@@ -12,7 +12,7 @@ from envbuild.resources import DATA
 from envbuild.session import Session
 from envbuild.workflows.accepting.result import Comparison
 from envbuild.workflows.reading.difference import difference
-from envbuild.workflows.reading.records import held_by_releases
+from envbuild.workflows.reading.records import released_manifests
 
 
 def write_sheet(session: Session, path: Path, comparison: Comparison) -> None:
@@ -41,7 +41,7 @@ def _template() -> jinja2.Template:
 
 def _rollback_commands(session: Session, old: Manifest) -> list[str]:
     """A command for each channel on which the old environment is live, or one with a placeholder if there is none."""
-    channels = held_by_releases(session, 0).get(old.id) or ["CHANNEL"]
+    channels = released_manifests(session, 0).get(old.id) or ["CHANNEL"]
     return [f"envbuild rollback {channel} --to {old.id[:12]}" for channel in channels]
 
 

@@ -8,7 +8,7 @@ from envbuild.bisection.end import End, layer_history
 from envbuild.checks.runner import CheckRun
 from envbuild.errors import BadInput, Refused, Unavailable
 from envbuild.images.stored_files import FileReader, Listing
-from envbuild.model.image import MOST_LAYERS
+from envbuild.model.image import MAX_LAYERS
 from envbuild.model.manifest import Manifest
 from envbuild.model.proving import RunOptions
 from envbuild.places.place import copy
@@ -31,7 +31,7 @@ def require_comparable(good: Manifest, bad: Manifest) -> None:
         raise BadInput("other-platform", message, "Give two environments of one platform.")
     for manifest in (good, bad):
         require_python(manifest)
-        if len(manifest.layers) >= MOST_LAYERS:
+        if len(manifest.layers) >= MAX_LAYERS:
             message = f"{manifest.label} has {len(manifest.layers)} layers, and a trial image needs room for one more."
             raise Refused("too-many-layers", message, "Use a base with fewer layers.")
 

@@ -12,7 +12,7 @@ from envbuild.session import Session
 from envbuild.workflows import as_results
 
 # A step's description names at most this many changes.
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 
 
 def bisect_result(session: Session, changes: Changes, answer: Answer, steps: Sequence[Step]) -> BisectResult:
@@ -65,9 +65,9 @@ def _describe(applied: Sequence[str], all_keys: Collection[str]) -> str:
         return "GOOD"
     if not left_out:
         return "BAD"
-    if len(applied) <= min(_MOST_NAMED, len(left_out)):
+    if len(applied) <= min(_MAX_NAMED, len(left_out)):
         return f"GOOD with {_names(applied)}"
-    if len(left_out) <= _MOST_NAMED:
+    if len(left_out) <= _MAX_NAMED:
         return f"BAD without {_names(left_out)}"
     return f"GOOD with {len(applied)} changes"
 

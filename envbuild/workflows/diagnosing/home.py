@@ -10,7 +10,7 @@ from envbuild.home import audit
 from envbuild.releases import copies
 from envbuild.results import Finding
 from envbuild.session import Session
-from envbuild.workflows.reading.records import held_by_releases
+from envbuild.workflows.reading.records import released_manifests
 
 
 def check_store(session: Session) -> Finding:
@@ -41,9 +41,9 @@ def _audit_records(session: Session) -> Finding:
     if problems:
         more = f" And {len(problems) - 1} more." if len(problems) > 1 else ""
         return _bad_records(problems[0] + more, audit.DAMAGE_REMEDY)
-    broken_backups = list(copies.broken_copies(session, held_by_releases(session, 1)))
+    broken_backups = list(copies.broken_backups(session, released_manifests(session, 1)))
     if broken_backups:
-        return _bad_records(broken_backups[0], copies.BROKEN_COPY_REMEDY)
+        return _bad_records(broken_backups[0], copies.BROKEN_BACKUP_REMEDY)
     if loss := audit.loss(ledger):
         return _bad_records(loss, audit.LOSS_REMEDY)
     return Finding("records", "ok", f"every record in {ledger.db.path} is intact")

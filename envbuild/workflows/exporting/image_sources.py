@@ -51,7 +51,7 @@ class ImageSources:
         images = {}
         for manifest_id, manifest in self._selection.manifests.items():
             if manifest_id in self._selection.required_images:
-                copies.keep_copy(self._session, manifest)
+                copies.make_backup(self._session, manifest)
                 images[manifest_id] = self._image(manifest)
             elif manifest_id in self._selection.optional_images:
                 image = self._image_unless_lost(manifest)
@@ -86,7 +86,7 @@ class ImageSources:
         if not repository:
             return None
         try:
-            image, status = copies.published(repository, manifest)
+            image, status = copies.check_published(repository, manifest)
         except Blocked as error:
             image = None
             status = f"{manifest.label} cannot be pulled: {error.message.rstrip('.')}"

@@ -48,5 +48,5 @@ def append_releases(channel: Channel, releases: Sequence[Release], live_manifest
     """Adds the releases to the channel, and moves its tag once, to the image of the last release."""
     # Without this mark, --sign would take them for releases that a user of this home chose to make.
     channel.session.ledger.note_received(release.id for release in releases)
-    channel.ensure_restorable(live_manifest, keep=False)
+    channel.ensure_restorable(live_manifest, make_backup=False)
     channel.move_through(live_manifest, releases)

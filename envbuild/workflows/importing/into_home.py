@@ -41,7 +41,7 @@ def import_into_home(session: Session, contents: Contents) -> Refused | None:
 def _count_missing_layers(session: Session, contents: Contents, manifest: Manifest) -> int:
     """How many parts of the image are neither in the export nor in the store."""
     left_out = contents.file.place().missing(manifest.content)
-    return len(session.images.damage(left_out))
+    return len(session.images.missing_or_damaged(left_out))
 
 
 def _fetch_left_out_layers(session: Session, contents: Contents) -> None:
@@ -51,7 +51,7 @@ def _fetch_left_out_layers(session: Session, contents: Contents) -> None:
     for manifest_id in contents.file.bundle.without:
         if manifest := session.ledger.manifest(manifest_id):
             with suppress(Refused, Unavailable):
-                copies.keep_copy(session, manifest)
+                copies.make_backup(session, manifest)
 
 
 def _is_newest_of_its_cell(session: Session, manifest: Manifest) -> bool:
@@ -113,4 +113,4 @@ def _repair_history(channel: EngineChannel, releases: Sequence[Release]) -> None
     known_ids = ledger.release_ids(str(channel))
     known_numbers = [release.number for release in releases if release.id in known_ids]
     newest_known = max(known_numbers, default=0)
-    ledger.mend_releases(str(channel), releases[:newest_known])
+    ledger.rewrite_releases(str(channel), releases[:newest_known])

@@ -111,13 +111,13 @@ def _merge_history(channel: RegistryChannel, releases: Sequence[Release]) -> Non
     comparison = HistoryComparison(channel.history(), releases)
     live = comparison.here.live
     # An interrupted import, or the registry's clean-up, may have left gaps in the history.
-    channel.mend(comparison.shared)
+    channel.record_missing(comparison.shared)
 
     manifest = channel.manifest(releases[-1].manifest)
     if comparison.new:
         append_releases(channel, comparison.new, manifest)
     elif comparison.is_identical() and not channel.state.tagged:
-        channel.ensure_restorable(manifest, keep=False)
+        channel.ensure_restorable(manifest, make_backup=False)
         channel.repair(manifest)
     elif live and live.number > len(releases):
         message = f"{channel} is at release {live.number} here, beyond the export's {len(releases)}, and stays there."

@@ -55,7 +55,7 @@ class SiteImages:
 
     def _find_digest_at_site(self, manifest: Manifest) -> str | None:
         try:
-            image = copies.published(self.repository, manifest).image
+            image = copies.check_published(self.repository, manifest).image
         except Blocked:
             # The image is there, but cannot be read until it is signed or scanned. It is taken to be the exported one.
             return self._exported[manifest.id].digest

@@ -22,7 +22,7 @@ def store_files(session: Session, contents: Contents, images: Sequence[Image]) -
 
     with session.progress.task("reading the images"):
         # After this, the store counts a damaged part as missing, and so `copy` replaces it.
-        session.images.damage(parts, reread=True)
+        session.images.missing_or_damaged(parts, reread=True)
         for image in images_by_id.values():
             try:
                 copy(image, [file.place()], session.images)

@@ -4,7 +4,7 @@ from envbuild.errors import BadInput, Unavailable
 from envbuild.model import gate
 from envbuild.model.difference import Change, Drivers, compare
 from envbuild.model.manifest import Manifest
-from envbuild.model.trust import counted
+from envbuild.model.trust import trusted_evidence
 from envbuild.session import Session
 from envbuild.workflows.signing.guard import Guard
 
@@ -17,7 +17,7 @@ def difference(session: Session, old: Manifest, new: Manifest) -> list[Change]:
 def tested_drivers(session: Session, manifest: Manifest, guard: Guard) -> Drivers:
     """Evidence that cannot be read is only a warning, because it must not stop a rollback."""
     try:
-        evidence = counted(session.ledger.evidence(manifest.id), guard.signed_evidence(manifest))
+        evidence = trusted_evidence(session.ledger.evidence(manifest.id), guard.signed_evidence(manifest))
     except (BadInput, Unavailable) as error:
         session.progress.warn(error.message)
         return Drivers([], [])

@@ -68,8 +68,8 @@ def image_findings(session: Session, manifest: Manifest, registry_name: ImageNam
         yield Finding("copy", "failed", f"it cannot be restored: {problem}", remedy)
         return
 
-    backup = session.images.copy_of(manifest.content.id)
-    damaged_parts = session.images.damage(backup.parts, reread=True) if backup else []
+    backup = session.images.backup_of(manifest.content.id)
+    damaged_parts = session.images.missing_or_damaged(backup.parts, reread=True) if backup else []
     has_intact_backup = backup is not None and not damaged_parts
     origins = session.ledger.origins(manifest.id)
     if not registry_name:
@@ -99,7 +99,7 @@ def image_findings(session: Session, manifest: Manifest, registry_name: ImageNam
 
 def _registry_finding(session: Session, manifest: Manifest, repository: Repository) -> Finding:
     remedy = f"Run `envbuild push {manifest.id[:12]} {repository.name}` on a machine that has the image."
-    image, status = copies.published(repository, manifest)
+    image, status = copies.check_published(repository, manifest)
     if not image:
         return Finding("registry", "failed", status, remedy)
     if not RemoteRecords(session, repository).has_manifest(manifest.id):

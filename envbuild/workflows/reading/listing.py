@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from envbuild.errors import EnvbuildError
-from envbuild.model.holding import Held, Holding, everything_in
+from envbuild.model.holding import InventoryEntry, PackageQuery, everything_in
 from envbuild.model.manifest import Manifest
 from envbuild.model.release import Release
 from envbuild.releases import channels
@@ -19,11 +19,11 @@ from envbuild.workflows.reading.records import ChannelRefs, Record
 @dataclass(frozen=True)
 class Filters:
     # The queries of --holding. An environment has to match all of them.
-    holding: Sequence[Holding] = ()
+    holding: Sequence[PackageQuery] = ()
     # If True, only live releases and their rollback targets are listed.
     live: bool = False
 
-    def matching_packages(self, manifest: Manifest) -> list[Held]:
+    def matching_packages(self, manifest: Manifest) -> list[InventoryEntry]:
         packages = set()
         for query in self.holding:
             packages.update(query.found_in(manifest.inventory))
@@ -118,18 +118,18 @@ def read_live_channel(channel: Channel) -> LiveChannel | None:
     return LiveChannel(channel, history.live, target, has_drifted)
 
 
-def _filter_by_packages(session: Session, manifests: list[Manifest], queries: Sequence[Holding]) -> list[Manifest]:
+def _filter_by_packages(session: Session, manifests: list[Manifest], queries: Sequence[PackageQuery]) -> list[Manifest]:
     if not queries or not manifests:
         return manifests
     _warn_of_unknown_names(session, manifests, queries)
     return [manifest for manifest in manifests if _matches_all(manifest, queries)]
 
 
-def _matches_all(manifest: Manifest, queries: Sequence[Holding]) -> bool:
+def _matches_all(manifest: Manifest, queries: Sequence[PackageQuery]) -> bool:
     return all(query.found_in(manifest.inventory) for query in queries)
 
 
-def _warn_of_unknown_names(session: Session, manifests: list[Manifest], queries: Sequence[Holding]) -> None:
+def _warn_of_unknown_names(session: Session, manifests: list[Manifest], queries: Sequence[PackageQuery]) -> None:
     """In a search for a vulnerable package, a mistyped name would otherwise look like good news."""
     installed_names: set[str] = set()
     for manifest in manifests:

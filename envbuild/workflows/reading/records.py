@@ -102,7 +102,7 @@ def _live_and_target(channel: Channel) -> list[Release]:
         return []
 
 
-def held_by_releases(session: Session, depth: int) -> ChannelRefs:
+def released_manifests(session: Session, depth: int) -> ChannelRefs:
     """The live release of each channel, and its next `depth` rollback targets.
 
     This asks no registry. A channel in a registry is taken to be as this home last left it.

@@ -27,9 +27,9 @@ from envbuild.releases.copies import fetch_evidence, fetch_manifest
 from envbuild.releases.digests import manifest_at
 from envbuild.session import Session
 
-_MOST_MANIFEST_BYTES = 16 << 20
-_MOST_CHANNELS_LISTED = 10
-_MOST_MANIFESTS_LISTED = 20
+_MAX_MANIFEST_BYTES = 16 << 20
+_MAX_CHANNELS_LISTED = 10
+_MAX_MANIFESTS_LISTED = 20
 
 
 def resolve(session: Session, ref: str) -> Manifest:
@@ -60,7 +60,7 @@ def look_up_with_evidence(session: Session, ref: str) -> Manifest:
 
 def look_up(session: Session, ref: str) -> Manifest:
     if _is_file(ref):
-        manifest = parse_manifest(read_text(Path(ref), _MOST_MANIFEST_BYTES), ref)
+        manifest = parse_manifest(read_text(Path(ref), _MAX_MANIFEST_BYTES), ref)
         return session.ledger.manifest(manifest.id) or manifest
     if channel := channel_of(session, ref):
         return channel.manifest(release_at(channel, ref).manifest)
@@ -117,7 +117,7 @@ def _by_id(session: Session, ref: str) -> list[Manifest]:
 
 def _only_match(ref: str, manifests: list[Manifest]) -> Manifest:
     if len(manifests) > 1:
-        listed = "\n".join(f"  {manifest.label}" for manifest in manifests[:_MOST_MANIFESTS_LISTED])
+        listed = "\n".join(f"  {manifest.label}" for manifest in manifests[:_MAX_MANIFESTS_LISTED])
         raise BadInput("ambiguous-ref", f"'{ref}' matches several manifests:\n{listed}", "Use NAME@CELL, or an id.")
     if not manifests:
         forms = "an id, a cell, NAME@CELL, a channel, a pushed tag or digest, or a manifest.json"
@@ -197,7 +197,7 @@ def _no_history_hint(channel: Channel) -> str:
     first_release = f"`envbuild promote REF {channel}` makes its first release."
     if not others:
         return first_release
-    return f"These channels exist: {', '.join(others[:_MOST_CHANNELS_LISTED])}. {first_release}"
+    return f"These channels exist: {', '.join(others[:_MAX_CHANNELS_LISTED])}. {first_release}"
 
 
 def _other_channels(channel: Channel) -> list[str]:

@@ -25,7 +25,7 @@ class Gate:
 
     @property
     def trusted_evidence(self) -> Sequence[Evidence]:
-        return trust.counted(self.evidence, self.signed)
+        return trust.trusted_evidence(self.evidence, self.signed)
 
     @property
     def verdict(self) -> gate.Verdict:

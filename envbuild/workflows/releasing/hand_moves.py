@@ -19,7 +19,7 @@ from envbuild.releases.channel import Channel
 # The reason in every release that records a move by hand. Histories store it, and signing compares it.
 REASON = "found under the tag"
 # The search is limited because, in a registry, each release costs requests.
-_MOST_RELEASES_SEARCHED = 20
+_MAX_RELEASES_SEARCHED = 20
 
 
 def tag_was_moved_by_hand(tagged: str | None, expected: Sequence[Manifest | None]) -> bool:
@@ -50,7 +50,7 @@ def _release_with_image(channel: Channel, history: History, image_id: str) -> Re
     """Searches the live release, and then the releases that one rollback after another would restore."""
     # If a release cannot be read, the search ends and the image counts as foreign.
     with suppress(BadInput, Refused):
-        for release in itertools.islice(history.lineage(), _MOST_RELEASES_SEARCHED):
+        for release in itertools.islice(history.lineage(), _MAX_RELEASES_SEARCHED):
             if channel.manifest(release.manifest).content.id == image_id:
                 return release
     return None
@@ -64,7 +64,7 @@ def keep_foreign_image(channel: Channel, *, dry_run: bool = False) -> Manifest |
         return None
     manifest = _manifest_of_tagged_image(channel)
     session.ledger.hold(manifest.id)
-    channel.ensure_restorable(manifest, keep=True)
+    channel.ensure_restorable(manifest, make_backup=True)
     session.progress.warn(f"{channel} named an image that envbuild did not put there. It is kept as {manifest.label}.")
     return manifest
 
@@ -90,6 +90,6 @@ def try_to_keep_foreign_image(channel: Channel, *, dry_run: bool) -> Manifest | 
 
 def adopt(channel: Channel, live: Release | None, foreign: Manifest) -> Release:
     """Adds a release for the foreign image, so that the history shows it and a rollback can restore it."""
-    release = rules.after(live, "adopt", foreign.id, channel.session.user, REASON)
+    release = rules.next_release(live, "adopt", foreign.id, channel.session.user, REASON)
     channel.move(foreign, release)
     return release

@@ -90,10 +90,10 @@ class ChannelChange:
         evidence = self.channel.session.ledger.evidence(manifest.id)
         return Gate(manifest, evidence, target, signed=self.guard.signed_evidence(manifest))
 
-    def ensure_restorable(self, manifest: Manifest, *, keep: bool) -> None:
-        """Makes sure that the tag can be put on the image. With `keep`, it also makes a backup of the image."""
+    def ensure_restorable(self, manifest: Manifest, *, make_backup: bool) -> None:
+        """Makes sure that the tag can be put on the image. `make_backup` also copies the image into the home."""
         if not self.request.dry_run:
-            self.channel.ensure_restorable(manifest, keep=keep)
+            self.channel.ensure_restorable(manifest, make_backup=make_backup)
         elif not self._could_restore(manifest):
             message = f"The image of {manifest.label} cannot be restored."
             raise Refused("missing-image", message, "Import an export of it.")
@@ -102,7 +102,7 @@ class ChannelChange:
         session = self.channel.session
         if self.channel.name.registry:
             repository = session.repository(self.channel.name)
-            if copies.published(repository, manifest).image:
+            if copies.check_published(repository, manifest).image:
                 return True
         return copies.can_restore(session, manifest)
 

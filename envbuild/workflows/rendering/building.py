@@ -109,7 +109,7 @@ class ImageBuilder:
         """Looks for the manifest's image on the engine, and in the repository if that is enough."""
         engine = self.session.engine
         built = Built(manifest.content, manifest.inventory, manifest.annotations.size)
-        on_engine = engine.holding(manifest.image, manifest.content.id)
+        on_engine = engine.inspect_matching(manifest.image, manifest.content.id)
         if on_engine:
             return replace(built, docker_id=on_engine.id)
         if self.push_only_to and _is_pushed(self.push_only_to, manifest):
@@ -142,7 +142,7 @@ class ImageBuilder:
 
 def _is_pushed(repository: Repository, manifest: Manifest) -> bool:
     try:
-        return copies.published(repository, manifest).image is not None
+        return copies.check_published(repository, manifest).image is not None
     except Blocked:
         # The image is there, but the registry does not serve it until it is signed or scanned.
         return True

@@ -8,7 +8,7 @@ from envbuild import locks
 from envbuild.errors import BadInput, Refused
 from envbuild.home.ledger import LockNeeds
 from envbuild.matrix import staleness
-from envbuild.matrix.builds import unseen_env
+from envbuild.matrix.builds import warnings_about_old_builds
 from envbuild.matrix.labels import ambiguous_labels
 from envbuild.matrix.load import LoadedMatrix
 from envbuild.matrix.lockfile import lock_changes, read_lock, write_lock
@@ -93,7 +93,7 @@ class _CellUpdater:
             outcome.locked = previous
         else:
             outcome.locked = self._resolve(outcome.spec, previous)
-        for warning in unseen_env(outcome.spec, outcome.locked):
+        for warning in warnings_about_old_builds(outcome.spec, outcome.locked):
             self.locker.session.progress.warn(warning)
 
         if outcome.locked == previous:
@@ -127,7 +127,7 @@ def _save(locker: Locker, outcomes: Sequence[CellOutcome], entries: _Entries) ->
         return entries
 
     path = locker.matrix.lock_path
-    with locks.held(path.absolute().parent, f"another change to {path}", locker.session.progress):
+    with locks.hold(path.absolute().parent, f"another change to {path}", locker.session.progress):
         # The file is read again, because a command with another --only may have written to it in the meantime.
         current = read_lock(path).cells
         merged = {name: entry for name, entry in current.items() if name not in removed} | changed

@@ -37,7 +37,7 @@ class CellOutcome:
         return self.matrix.specs[self.cell.name]
 
     @property
-    def is_going(self) -> bool:
+    def is_active(self) -> bool:
         """Whether the cell goes on to the next step."""
         return self.status not in ("rejected", "failed")
 
@@ -58,7 +58,7 @@ class CellOutcome:
 
 
 def active(outcomes: Sequence[CellOutcome]) -> list[CellOutcome]:
-    return [outcome for outcome in outcomes if outcome.is_going]
+    return [outcome for outcome in outcomes if outcome.is_active]
 
 
 def outcomes_for(matrix: LoadedMatrix, only: Sequence[str]) -> list[CellOutcome]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from envbuild.workflows.reporting.cells import ReportedCell
 
 # More columns do not fit side by side on a laptop's screen.
-MOST_COLUMNS = 10
+MAX_COLUMNS = 10
 
 # One value for each of some axes.
 Values = tuple[str, ...]
@@ -24,7 +24,7 @@ class Grid:
 
     @property
     def is_too_wide(self) -> bool:
-        return len(self.columns) > MOST_COLUMNS
+        return len(self.columns) > MAX_COLUMNS
 
 
 def natural_order(values: Sequence[str]) -> list[list[str]]:
@@ -78,7 +78,7 @@ def _column_axes(cells: Sequence[ReportedCell], axes: Sequence[str]) -> list[str
     chosen = longest_first[:1]
     for axis in longest_first[1:]:
         with_axis = [*chosen, axis]
-        fits = len(_combinations(cells, with_axis)) <= MOST_COLUMNS
+        fits = len(_combinations(cells, with_axis)) <= MAX_COLUMNS
         leaves_an_axis_for_rows = len(with_axis) < len(axes)
         if fits and leaves_an_axis_for_rows and value_counts[axis] > 1:
             chosen = with_axis

@@ -9,7 +9,7 @@ from envbuild.display.text import Table, harmless
 from envbuild.model.cell import Cell, Reason
 from envbuild.model.coverage import Coverage, DriverAndCard
 from envbuild.model.difference import Change
-from envbuild.model.holding import Held, everything_in
+from envbuild.model.holding import InventoryEntry, everything_in
 from envbuild.model.manifest import Manifest
 from envbuild.model.names import slug
 from envbuild.workflows import as_results
@@ -24,7 +24,7 @@ def _known_issues(cell: Cell) -> list[Reason]:
     return [] if cell.verdict == "rejected" else cell.notes
 
 
-def _by_name_and_version(package: Held) -> tuple[str, list[list[str]]]:
+def _by_name_and_version(package: InventoryEntry) -> tuple[str, list[list[str]]]:
     return package.name, natural_order([package.version])
 
 
@@ -96,15 +96,15 @@ class Layout:
         return f"cell-{slug(name)}-{cell}"
 
     @cached_property
-    def _records_by_package(self) -> dict[Held, list[int]]:
+    def _records_by_package(self) -> dict[InventoryEntry, list[int]]:
         """For each version of each package, the indexes in `records` of the environments that have it."""
-        indexes: dict[Held, list[int]] = {}
+        indexes: dict[InventoryEntry, list[int]] = {}
         for index, record in enumerate(self.records):
             for package in everything_in(record.manifest.inventory):
                 indexes.setdefault(package, []).append(index)
         return {package: indexes[package] for package in sorted(indexes, key=_by_name_and_version)}
 
-    def approved_packages(self) -> list[tuple[Held, list[str]]]:
+    def approved_packages(self) -> list[tuple[InventoryEntry, list[str]]]:
         """The Python packages of the live releases and rollback targets, each with the REFs that have it."""
         rows = []
         for package, indexes in self._records_by_package.items():

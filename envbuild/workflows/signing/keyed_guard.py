@@ -154,7 +154,7 @@ class KeyedGuard(Guard):
             return None
         repository = self._registry_signatures.repository
         with suppress(Blocked):
-            image = copies.published(repository, manifest).image
+            image = copies.check_published(repository, manifest).image
             if image and self._verifier.has_signed_digest(repository, image.digest, manifest.id):
                 return image.digest
         return None
