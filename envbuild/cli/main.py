@@ -70,6 +70,8 @@ def _usage_reply(error: typer.TyperException, arguments: list[str]) -> Reply:
         return Reply(Result(error=BadInput("usage", "Name a command.")), lambda: [message])
     for argument in arguments:
         message = message.replace(argument, without_secrets(argument))
+    if arguments[0] == "build":
+        return error_reply(BadInput("usage", message, "`envbuild render` builds the images."))
     context = getattr(error, "ctx", None)
     command = context.command_path if context else "envbuild"
     hint = f"See `{command} --help`."

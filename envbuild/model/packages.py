@@ -26,7 +26,8 @@ def _requirement(value: str) -> str:
     if re.match(r"[<>=!~]", value):
         # YAML reads `[torch>=2,<3]` as two items.
         raise ValueError(f"'{shown}' is half a requirement, split at its comma. Quote the whole: \"torch>=2,<3\"")
-    if value.startswith("-r "):
+    # `requirements.txt` is also a valid name for a package, which anyone may have put on an index.
+    if value.startswith("-r ") or re.fullmatch(r"requirements[\w-]*\.(txt|in)", value):
         raise ValueError(f"'{shown}' names a requirements file. List that file under 'requirements'")
     try:
         parsed = requirements.Requirement(with_sample_values(value))

@@ -16,7 +16,13 @@ from envbuild.workflows.reading.refs import resolve
 from envbuild.workflows.releasing import hand_moves
 from envbuild.workflows.releasing.gating import is_exempt_from_gate
 from envbuild.workflows.releasing.hand_moves import tag_was_moved_by_hand
-from envbuild.workflows.releasing.moves import ChannelChange, Moved, expected_history, manifest_of
+from envbuild.workflows.releasing.moves import (
+    ChannelChange,
+    Moved,
+    expected_history,
+    manifest_of,
+    refuse_release_number,
+)
 from envbuild.workflows.releasing.moves import Request as Request
 from envbuild.workflows.releasing.past_rollbacks import warn_of_rollbacks
 from envbuild.workflows.releasing.result import release_result
@@ -33,6 +39,7 @@ def promote(session: Session, ref: str, channel_text: str, request: Request, *, 
 
 
 def _promote(channel: Channel, ref: str, request: Request, *, force: bool) -> Moved:
+    refuse_release_number(channel, ref)
     manifest = resolve(channel.session, ref)
     # Evidence from the machines with the cards arrives through the channel's registry.
     channel.fetch_evidence(channel.manifest(manifest.id))

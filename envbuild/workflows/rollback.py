@@ -1,6 +1,5 @@
 """rollback: puts a channel back to the stored image of an earlier release."""
 
-import re
 from dataclasses import dataclass
 
 from envbuild.errors import BadInput, Refused, Unavailable
@@ -15,7 +14,13 @@ from envbuild.session import Session
 from envbuild.workflows.reading.refs import is_id_prefix, last_release_of, look_up, no_history
 from envbuild.workflows.releasing import hand_moves
 from envbuild.workflows.releasing.hand_moves import tag_was_moved_by_hand
-from envbuild.workflows.releasing.moves import ChannelChange, Moved, expected_history, manifest_of
+from envbuild.workflows.releasing.moves import (
+    ChannelChange,
+    Moved,
+    expected_history,
+    manifest_of,
+    refuse_release_number,
+)
 from envbuild.workflows.releasing.moves import Request as Request
 from envbuild.workflows.releasing.result import release_result
 from envbuild.workflows.signing.guard import guard_for
@@ -94,7 +99,7 @@ def _named_target(channel: Channel, history: History, live_manifest: Manifest, t
 
 def _release_named(channel: Channel, history: History, ref: str) -> Release:
     """The newest release of the environment that the REF names."""
-    _refuse_release_number(channel, history, ref)
+    refuse_release_number(channel, ref)
     if is_id_prefix(ref) and not channel.session.ledger.manifests(ref):
         # The user may have taken the id from `history`, on a machine that has not fetched that manifest yet.
         matching_ids = {release.manifest for release in history.newest_first() if release.manifest.startswith(ref)}
@@ -105,16 +110,6 @@ def _release_named(channel: Channel, history: History, ref: str) -> Release:
         message = f"{manifest.label} was never a release of {channel}, so a rollback cannot go to it."
         raise Refused("no-rollback-target", message, f"Use `envbuild promote {manifest.id[:12]} {channel}`.")
     return release
-
-
-def _refuse_release_number(channel: Channel, history: History, ref: str) -> None:
-    """`--to 2` looks like release 2, but as a REF it names whichever manifest has an id that begins with 2."""
-    if not re.fullmatch("[1-9][0-9]{0,4}", ref):
-        return
-    release = history.release(int(ref))
-    if release:
-        message = f"--to takes a manifest id, and {ref} is the number of a release of {channel}. Nothing was changed."
-        raise BadInput("ambiguous-ref", message, f"For release {ref}, give --to {release.manifest[:12]}.")
 
 
 def _warn_of_evidence(change: ChannelChange, manifest: Manifest, live_manifest: Manifest) -> None:

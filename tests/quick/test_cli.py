@@ -110,3 +110,7 @@ def test_no_usage_line_has_doubled_brackets_or_dots():
 def test_a_flag_of_the_users_own_command_is_answered_with_the_two_dashes(project):
     assert "put `--` before it" in project.error("bisect", "a", "b", "python", "-c", "pass", code=2)
     assert "`--`" not in project.error("history", "train:prod", "-c", code=2)
+
+
+def test_who_types_build_is_sent_to_render(project):
+    assert "`envbuild render`" in project.error("build", code=2)

@@ -108,6 +108,8 @@ def test_axes_recipes_cells_and_stacks_follow_the_same_rule(load, problems):
         ("volumes: ['/srv:/data']", "envbuild run -v"),
         ("volumes: ['./srv:/data']", "envbuild run -v"),
         ("packages: ['-r requirements.txt']", "under 'requirements'"),
+        ("packages: [requirements.txt]", "under 'requirements'"),
+        ("packages: [requirements-dev.txt]", "under 'requirements'"),
     ],
 )
 def test_what_a_dockerfile_or_compose_file_would_say_is_answered_with_the_matrix_key(problems, text, fix):

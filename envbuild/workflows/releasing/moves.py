@@ -1,9 +1,10 @@
 """The steps that `promote` and `rollback` share, up to the move of the channel's tag."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from envbuild.errors import Refused
+from envbuild.errors import BadInput, Refused
 from envbuild.model import gate
 from envbuild.model.difference import Change
 from envbuild.model.history import History
@@ -52,6 +53,7 @@ def expected_history(channel: Channel, request: Request) -> History:
     """Reads the channel's history. With --expect, it raises unless that environment is live."""
     if not request.expect:
         return channel.history()
+    refuse_release_number(channel, request.expect)
     expected = look_up(channel.session, request.expect)
     history = channel.history()
     live = history.live
@@ -60,6 +62,16 @@ def expected_history(channel: Channel, request: Request) -> History:
     found = f"release {live.number}, {live.manifest[:12]}" if live else "nothing"
     message = f"{channel} was expected to be {expected.id[:12]}, and is {found}. Nothing was changed."
     raise Refused("unexpected-release", message, f"Someone else has changed it: see `envbuild history {channel}`.")
+
+
+def refuse_release_number(channel: Channel, ref: str) -> None:
+    """`2` looks like release 2, but as a REF it names whichever manifest has an id that begins with 2."""
+    if not re.fullmatch("[1-9][0-9]{0,4}", ref):
+        return
+    release = channel.history().release(int(ref))
+    if release:
+        message = f"{ref} is the number of a release of {channel}, and a manifest id is needed. Nothing was changed."
+        raise BadInput("ambiguous-ref", message, f"The id for release {ref} is {release.manifest[:12]}.")
 
 
 def manifest_of(channel: Channel, release: Release | None) -> Manifest | None:
