@@ -287,7 +287,15 @@ def test_a_mistyped_channel_is_answered_with_the_channel_that_exists(work, relea
 
 
 @pytest.mark.parametrize("number", [1, 2])
-def test_a_release_number_is_not_taken_for_the_first_digit_of_an_id(work, releases, number):
+def test_a_release_number_is_not_taken_for_the_first_digit_of_an_id(work, project, number):
+    """`history` shows both. Here the id of release 1 begins with 2, and no id begins with 1."""
+    ledger = session_in(project.home).ledger
+    candidates = [invented.manifest(f"cell{index}", {}) for index in range(200)]
+    first = next(manifest for manifest in candidates if manifest.id.startswith("2"))
+    second = next(manifest for manifest in candidates if manifest.id.startswith("a"))
+    for manifest in (first, second):
+        invented.release(ledger, "train:prod", ledger.add_manifest(manifest))
+    releases = [first.id, second.id]
     for error in (
         error_of(work.rollback, "train:prod", to=str(number)),
         error_of(work.rollback, "train:prod", expect=str(number)),
