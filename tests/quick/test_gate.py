@@ -192,3 +192,15 @@ def test_this_machines_driver_is_not_taken_for_a_remote_engines(project):
     del project.env["DOCKER_HOST"]
     project.env |= {"DOCKER_CONFIG": str(project.folder / "docker"), "DOCKER_CONTEXT": "far"}
     assert "No answer from the engine at tcp" in project.error("promote", manifest_id, project.channel, code=3)
+
+
+def test_despite_is_offered_only_where_it_would_let_the_environment_through():
+    failed = run("failed", host="gpu2")
+    assert "--despite gpu2" in Gate(manifest(), [run("passed"), failed], Target()).refusal().hint
+    hint = Gate(manifest(), [failed], Target()).refusal().hint
+    assert "--despite" not in hint and "--force" in hint
+
+
+def test_a_waived_check_is_not_said_to_have_never_run():
+    waived = Gate(manifest(), [run("failed", host="gpu2")], Target(despite=["gpu2"]))
+    assert waived.failures() == ["matmul has not passed on any other host"]

@@ -1,7 +1,7 @@
 """Applies the gate to an environment's evidence, and puts the verdict into words for the user."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from envbuild.errors import Refused
 from envbuild.model import gate, trust
@@ -44,10 +44,14 @@ class Gate:
         return failures + self._missing_passes()
 
     def _missing_passes(self) -> list[str]:
+        waived_checks = {failure.result.name for failure in self.verdict.waived}
         not_run = []
         for check in self.verdict.not_run:
-            on_card = f" on a {check.model}" if check.model else ""
-            not_run.append(f"{check.name} has not run{on_card}")
+            if check.name in waived_checks:
+                not_run.append(f"{check.name} has not passed on any other host")
+            else:
+                on_card = f" on a {check.model}" if check.model else ""
+                not_run.append(f"{check.name} has not run{on_card}")
         if not not_run or not self.target.driver:
             return not_run
 
@@ -113,13 +117,20 @@ class Gate:
         where = f"on {', '.join(hosts)}"
         if first_result.data.get(ACROSS_NODES):
             where += " together (with --node for each, or with --nodes and --selector)"
-        despite = " ".join(f"--despite {host}" for host in hosts)
-        remedy = f"Run `{self._retest_command(first_result)}` {where}, or add {despite} to promote it anyway."
+        override = self._flags_to_override(hosts)
+        remedy = f"Run `{self._retest_command(first_result)}` {where}, or add {override} to promote it anyway."
 
         proven = self._proven_drivers()
         if proven and not self.target.driver:
             remedy += f" If production has a driver on which it passed, name that driver: --driver {proven[-1]}."
         return remedy
+
+    def _flags_to_override(self, failed_hosts: Sequence[str]) -> str:
+        """--despite is enough only if every required check has passed on some other host."""
+        waiving = replace(self.target, despite=[*self.target.despite, *failed_hosts])
+        if gate.judge(self.manifest, self.trusted_evidence, waiving).passes:
+            return " ".join(f"--despite {host}" for host in failed_hosts)
+        return '--force --reason "..."'
 
     def _retest_command(self, failed: Result) -> str:
         short_id = self.manifest.id[:12]
