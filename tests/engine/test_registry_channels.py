@@ -166,6 +166,15 @@ def test_a_failure_that_the_tag_list_does_not_show_yet_still_blocks(team):
     assert team.builder("show", ref)["standing"] == "passed"
 
 
+def test_a_new_machine_compares_the_drivers_of_both_releases(plain):
+    old, new = plain.environments("a", "b", checks=["matmul"])
+    for manifest, driver in ((old, "3.3.5"), (new, "3.4.0")):
+        add_result(plain.builder.home, manifest, "passed", "gpu1", driver)
+        plain.builder("promote", manifest, plain.channel)
+    changes = plain.other("rollback", plain.channel)["changes"]
+    assert [(change["old"], change["new"]) for change in changes if change["kind"] == "driver"] == [("3.4.0", "3.3.5")]
+
+
 def test_a_failure_on_one_driver_is_a_warning_for_another(team):
     (manifest,) = team.environments("a", checks=["matmul"])
     add_result(team.builder.home, manifest, "passed", "gpu1", "3.3.5")

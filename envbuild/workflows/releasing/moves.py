@@ -1,10 +1,11 @@
 """The steps that `promote` and `rollback` share, up to the move of the channel's tag."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from envbuild.errors import BadInput, Refused
+from envbuild.errors import BadInput, Refused, Unavailable
 from envbuild.model import gate
 from envbuild.model.difference import Change
 from envbuild.model.history import History
@@ -129,8 +130,14 @@ class ChannelChange:
         session = self.channel.session
         drivers = tested_drivers(session, manifest, self.guard)
         release = release.approved(self.request.approver.strip(), drivers.passed)
-        changes = difference(session, previous, manifest) if previous else []
+        changes = self._changes(previous, manifest) if previous else []
         with self.guard.signing(release):
             if not self.request.dry_run:
                 self.channel.move(manifest, release)
         return Moved(str(self.channel), manifest, previous, release, changes)
+
+    def _changes(self, previous: Manifest, manifest: Manifest) -> list[Change]:
+        # Only the list of tested drivers needs this evidence, so a failure to read it must not stop the move.
+        with contextlib.suppress(BadInput, Refused, Unavailable):
+            self.channel.fetch_evidence(previous)
+        return difference(self.channel.session, previous, manifest)
