@@ -117,7 +117,7 @@ def _evidence_finding(evidence: Sequence[Evidence], signed_ids: set[str]) -> Fin
         return Finding("evidence", "failed", message, "Push the environment again from a machine that has them.")
     if not evidence:
         return Finding("evidence", "warning", "it has no evidence", "Run `envbuild test`, and push with --sign.")
-    return Finding("evidence", "ok", f"its {len(evidence)} evidence records are signed")
+    return Finding("evidence", "ok", f"every evidence record is signed ({len(evidence)} in all)")
 
 
 def _attestations_finding(
@@ -145,6 +145,8 @@ def _release_findings(signed_channel: SignedChannel, release: Release) -> Iterat
 
     if unsigned := signed_history.unsigned_before(release.number):
         message = f"{len(unsigned)} earlier releases are not signed, and the newest of them is release {unsigned[-1]}"
+        if len(unsigned) == 1:
+            message = f"the earlier release {unsigned[0]} is not signed"
         if _would_refuse_rollback(signed_channel):
             message += "; `rollback --key` would refuse its target"
         yield Finding("releases", "warning", message, signed_channel.how_to_sign_history)
