@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from envbuild.display.text import Table, Text, size
-from envbuild.results import Change
+from envbuild.results import Change, PlatformChange
 
 _NAMES = {
     ("sdk", "version"): "SDK",
@@ -28,7 +28,7 @@ def difference_text(changes: Sequence[Change]) -> Text:
 
 
 def _heading(change: Change) -> str:
-    return "platform" if change.is_platform else _HEADINGS.get(change.kind, "setting")
+    return "platform" if isinstance(change, PlatformChange) else _HEADINGS.get(change.kind, "setting")
 
 
 def _name(change: Change) -> str:

@@ -2,7 +2,7 @@
 
 from envbuild.results.base import Part, Result
 from envbuild.results.build import BuiltCell, Cell, CheckResult, InitResult, LockResult, Reason, RenderResult
-from envbuild.results.common import Change, Check, Finding, Release
+from envbuild.results.common import Change, Check, Finding, PlatformChange, Release
 from envbuild.results.maintain import (
     Contents,
     Device,
@@ -96,6 +96,7 @@ __all__ = [
     "LockResult",
     "ManifestSummary",
     "Part",
+    "PlatformChange",
     "Pod",
     "PushResult",
     "PushedImage",

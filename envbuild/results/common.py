@@ -14,8 +14,10 @@ class Change(Part):
     name: str
     old: str | None
     new: str | None
-    # The SDK, framework, driver, Python and base have to fit together, so their changes are listed first.
-    is_platform: bool = False
+
+
+class PlatformChange(Change):
+    """A change of the SDK, framework, driver, Python or base. These have to fit together, so they are listed first."""
 
 
 class Check(Part):

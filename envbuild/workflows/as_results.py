@@ -10,7 +10,12 @@ from envbuild.model.release import Release
 
 
 def changes(model_changes: Iterable[Change]) -> list[results.Change]:
-    return [results.Change(one.kind, one.name, one.old, one.new, one.is_platform) for one in model_changes]
+    return list(map(_change, model_changes))
+
+
+def _change(change: Change) -> results.Change:
+    kind_of_change = results.PlatformChange if change.is_platform else results.Change
+    return kind_of_change(change.kind, change.name, change.old, change.new)
 
 
 def checks(check_results: Iterable[Result]) -> list[results.Check]:

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from envbuild import results
 from envbuild.session import Session
-from envbuild.workflows import as_results
 from envbuild.workflows.reading import result
 from envbuild.workflows.reading.records import Record
 from envbuild.workflows.reporting.cells import ReportedCell
@@ -44,6 +43,6 @@ def _summary(record: Record, repository: str | None) -> results.ManifestSummary:
 def _channel(channel: ReportedChannel) -> results.ReportedChannel:
     releases = []
     for reported in reversed(channel.releases):
-        releases.append(reported.release.as_json() | {"changes": as_results.changes(reported.changes)})
+        releases.append(reported.release.as_json() | {"changes": [change.as_json() for change in reported.changes]})
     live = result.live_channel(channel.state).as_json()
     return results.ReportedChannel.from_json(live | {"pinned": channel.pinned, "releases": releases})
