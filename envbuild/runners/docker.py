@@ -27,6 +27,35 @@ from envbuild.runners.runner import KILLED, Access, DeviceAccess, Job, Outcome, 
 from envbuild.runners.running import CHANNEL_KEY, RunningContainer
 
 
+class _Log:
+    """A container's output, from its start to its end."""
+
+    def __init__(self, engine: DockerEngine, name: str) -> None:
+        self._api = engine.api
+        self._name = name
+        self._stream = self._api.logs(name, stream=True, follow=True)
+        self._is_closed = False
+
+    def chunks(self) -> Iterator[bytes]:
+        received = 0
+        for chunk in self._stream:
+            received += len(chunk)
+            yield chunk
+        if self._is_closed:
+            return
+        # Docker may end a followed log before its last lines. Once the container has stopped, the log is whole.
+        self._api.wait(self._name)
+        for chunk in self._api.logs(self._name, stream=True, follow=False):
+            if len(chunk) > received:
+                yield chunk[received:]
+            received = max(0, received - len(chunk))
+
+    def close(self) -> None:
+        self._is_closed = True
+        with suppress(OSError, AttributeError):
+            self._stream.close()
+
+
 class DockerContainer:
     def __init__(self, engine: DockerEngine, name: str, job: Job) -> None:
         self.name = name
@@ -43,13 +72,8 @@ class DockerContainer:
         except EngineRefusal as refusal:
             return Outcome(None, refusal.message)
         with self._engine.translating_errors():
-            stream = self._engine.api.logs(self.name, stream=True, follow=True)
-
-            def close_stream() -> None:
-                with suppress(OSError, AttributeError):
-                    stream.close()
-
-            output = read_output(self, self._job, stream, close_stream)
+            log = _Log(self._engine, self.name)
+            output = read_output(self, self._job, log.chunks(), log.close)
             exit_code = KILLED if output.timed_out else self._engine.api.wait(self.name)["StatusCode"]
         tasks.stop_if_interrupted()
         return Outcome(exit_code, output.text, timed_out=output.timed_out)

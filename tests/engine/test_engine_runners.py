@@ -1,5 +1,7 @@
 """What a build needs of each kind of engine."""
 
+import itertools
+
 import pytest
 
 from envbuild.model.proving import RunOptions
@@ -38,6 +40,23 @@ def test_variables_and_arguments_arrive_as_they_are(runner):
     script = 'printf "%s|" "$LINES" "$QUOTED" "${EMPTY-unset}" "$0"'
     job = Job(SMALL, ["/bin/sh", "-c", script, "--rm"], 60, Access(env=env))
     assert run_job(runner, job).output == 'a\nb=c\r| "a" # b ||--rm|'
+
+
+@pytest.mark.parametrize("site", ["docker"], indirect=True)
+def test_output_that_docker_leaves_out_of_a_followed_log_is_not_lost(runner, monkeypatch):
+    """Docker 20.10 does that by itself, but only now and then."""
+    logs = runner.engine.api.logs
+
+    def first_line_only(name, *, follow, **options):
+        stream = logs(name, follow=follow, **options)
+        return itertools.islice(stream, 1) if follow else stream
+
+    monkeypatch.setattr(runner.engine.api, "logs", first_line_only)
+    heard = []
+    outcome = run_job(
+        runner, shell("echo a; sleep 0.2; echo b; printf c", on_output=lambda _, chunk: heard.append(chunk))
+    )
+    assert outcome.output == b"".join(heard).decode() == "a\nb\nc"
 
 
 def test_a_job_may_end_with_the_engines_own_exit_code(runner):
