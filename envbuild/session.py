@@ -22,8 +22,9 @@ from envbuild.person import acting_person
 from envbuild.places.repository import Repository
 from envbuild.places.store import StorePlace
 from envbuild.progress import Progress
-from envbuild.runners.engines import OpenEngine, default_address, open_engine, stands_in_for_docker
+from envbuild.runners.engines import default_address, open_engine, stands_in_for_docker
 from envbuild.runners.kinds import RunnerContext, open_runner
+from envbuild.runners.open_engine import OpenEngine
 from envbuild.runners.options import Site
 from envbuild.runners.runner import EngineRunner, Runner
 from envbuild.tasks import Locks, Once

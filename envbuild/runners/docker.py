@@ -1,6 +1,6 @@
 """Docker as a runner. A job's files are copied into its container, so the engine may be on another host."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import docker.errors
 import docker.types
 
 from envbuild import tarstream, tasks
+from envbuild.buildkit.docker import DockerBuilder
 from envbuild.engine.client import EngineRefusal
 from envbuild.engine.docker import DockerEngine
 from envbuild.engine.endpoint import docker_program
@@ -16,12 +17,16 @@ from envbuild.errors import EnvbuildError
 from envbuild.files import chunks, unique
 from envbuild.model.proving import RunOptions
 from envbuild.places.engine_docker import DockerPlace
+from envbuild.places.engine_images import EngineImages
+from envbuild.places.store import StorePlace
+from envbuild.progress import Progress
 from envbuild.runners.docker_devices import docker_device_access
 from envbuild.runners.docker_options import access_options, requested_options
 from envbuild.runners.engine_output import read_output
 from envbuild.runners.engine_runner import BaseEngineRunner
 from envbuild.runners.kinds import RunnerContext
 from envbuild.runners.launch import EngineLaunch, RunRequest
+from envbuild.runners.open_engine import OpenEngine
 from envbuild.runners.options import DeviceRequest
 from envbuild.runners.runner import KILLED, Access, DeviceAccess, Job, Outcome, Runner
 from envbuild.runners.running import CHANNEL_KEY, RunningContainer
@@ -160,6 +165,11 @@ class DockerRunner(BaseEngineRunner[DockerEngine]):
             content=self._content_id(data["Image"]),
             channel=labels.get(CHANNEL_KEY),
         )
+
+
+def open_engine(address: str | None, store: Callable[[], StorePlace], progress: Progress) -> OpenEngine:
+    engine = DockerEngine(address, progress)
+    return OpenEngine(engine, DockerBuilder(engine), lambda: DockerRunner(EngineImages(engine, store())))
 
 
 def open_runner(context: RunnerContext) -> Runner:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from envbuild.errors import BadInput
 from envbuild.places.store import StorePlace
@@ -35,15 +36,20 @@ class Kind:
     flags: Collection[str] = ()
     # True if this kind can get an image only from a registry.
     pulls_images: bool = False
+    # True if this kind also builds images and holds them. Its module then has a function `open_engine` too.
+    can_build: bool = False
+
+    def load(self) -> ModuleType:
+        return import_module(f"envbuild.runners.{self.module}")
 
 
-_DOCKER = Kind("Docker", "docker")
+_DOCKER = Kind("Docker", "docker", can_build=True)
 _CLUSTER_FLAGS = ("--resource", "--cards", "--selector", "--wait")
 KINDS = {
     "kubernetes": Kind("Kubernetes", "kubernetes.runner", (*_CLUSTER_FLAGS, "--pod-template"), pulls_images=True),
     "slurm": Kind("Slurm", "slurm.runner", _CLUSTER_FLAGS),
     "apptainer": Kind("Apptainer", "apptainer.runner"),
-    "podman": Kind("Podman", "podman", ("--resource",)),
+    "podman": Kind("Podman", "podman", ("--resource",), can_build=True),
 }
 _DOCKER_SCHEMES = ("unix", "tcp", "ssh", "http", "https", "http+unix", "npipe")
 
@@ -66,5 +72,5 @@ def open_runner(context: RunnerContext) -> Runner:
             schemes = [f"{scheme}://" for scheme, other in KINDS.items() if flag in other.flags]
             hint = f"It needs --engine {' or '.join(schemes)}."
             raise BadInput("usage", f"{flag} does not apply to {kind.title}.", hint)
-    runner: Runner = import_module(f"envbuild.runners.{kind.module}").open_runner(context)
+    runner: Runner = kind.load().open_runner(context)
     return runner

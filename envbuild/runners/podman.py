@@ -1,17 +1,22 @@
 """The Podman of this machine as a runner."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from envbuild.buildkit.podman import PodmanBuilder
 from envbuild.engine.owner import OWNER_LABEL
 from envbuild.engine.podman import REMOVE_CONTAINER, PodmanEngine, plain_name
+from envbuild.engine.podman_program import ADDRESS
 from envbuild.model.proving import RunOptions
 from envbuild.places.engine_images import EngineImages
 from envbuild.places.engine_podman import PodmanPlace
+from envbuild.places.store import StorePlace
+from envbuild.progress import Progress
 from envbuild.runners.docker_options import requested_options
 from envbuild.runners.engine_runner import BaseEngineRunner
 from envbuild.runners.kinds import RunnerContext
 from envbuild.runners.launch import EngineLaunch, RunRequest
+from envbuild.runners.open_engine import OpenEngine
 from envbuild.runners.options import DeviceRequest
 from envbuild.runners.podman_container import PodmanContainer, run_options
 from envbuild.runners.podman_devices import podman_device_access, require_cdi_kind
@@ -64,6 +69,11 @@ class PodmanRunner(BaseEngineRunner[PodmanEngine]):
             )
             running.append(container)
         return running
+
+
+def open_engine(address: str | None, store: Callable[[], StorePlace], progress: Progress) -> OpenEngine:
+    engine = PodmanEngine(address or ADDRESS, progress)
+    return OpenEngine(engine, PodmanBuilder(engine), lambda: PodmanRunner(EngineImages(engine, store())))
 
 
 def open_runner(context: RunnerContext) -> Runner:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from envbuild.progress import Progress
-from envbuild.runners.engines import can_build
+from envbuild.runners.kinds import kind_of
 from envbuild.session import Session
 
 
@@ -14,4 +14,4 @@ def open_session(progress: Progress, home: Path | None, engine: str | None) -> S
 
 def cluster_at(address: str | None) -> str | None:
     """The address, if it names something that only runs containers: Kubernetes, Slurm or Apptainer."""
-    return None if can_build(address) else address
+    return None if kind_of(address).can_build else address
