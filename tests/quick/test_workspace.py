@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import socket
+import stat
 import subprocess
 import sys
 import threading
@@ -200,8 +201,11 @@ def test_a_call_leaves_no_file_open(work, releases):
 def connections_to(server):
     peers = []
     for descriptor in os.listdir("/proc/self/fd"):
-        with suppress(OSError), socket.fromfd(int(descriptor), socket.AF_INET, socket.SOCK_STREAM) as connection:
-            peers.append(connection.getpeername())
+        with suppress(OSError):
+            # Of anything but a socket, `fromfd` would leave a copy open, and so keep another test's pipe from ending.
+            if stat.S_ISSOCK(os.fstat(int(descriptor)).st_mode):
+                with socket.fromfd(int(descriptor), socket.AF_INET, socket.SOCK_STREAM) as connection:
+                    peers.append(connection.getpeername())
     return peers.count(server.server_address)
 
 

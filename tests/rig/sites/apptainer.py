@@ -92,7 +92,7 @@ class Host:
             self._added.pop().unlink()
 
     def stop(self):
-        self._process.communicate("")
+        self._process.communicate("\n", timeout=60)
 
 
 def containers_of(folder):

@@ -76,7 +76,14 @@ class PrivatePodman(HostWithCards):
 
     def leftovers(self):
         """With those of builds."""
-        return self.podman("ps", "--all", "--external", "--quiet").split()
+        listing = ("ps", "--all", "--external", "--quiet")
+        for _ in range(10):
+            done = self.try_podman(*listing)
+            # Podman's listing fails if a container is removed at that moment.
+            if "container not known" not in done.stderr:
+                break
+        assert done.returncode == 0, done.stderr
+        return done.stdout.split()
 
     def running(self):
         return len(self.podman("ps", "--quiet").split())
