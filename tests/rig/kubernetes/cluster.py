@@ -74,7 +74,7 @@ class PrivateCluster:
                 [*command, script], cwd=self.folder, env=env, stdout=log, stderr=log, start_new_session=True
             )
         try:
-            wait_until(self._has_its_nodes, "the cluster", 300)
+            wait_until(self._has_its_nodes, "the cluster", 150)
             self.apply({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", **named("mthreads"), "handler": "mt"})
             self.add_namespace("checks")
             for role in ("envbuild-nodes", "envbuild-rollout"):

@@ -1,3 +1,6 @@
+import contextlib
+import warnings
+
 import pytest
 
 from tests.rig.engine import wait_until
@@ -37,7 +40,13 @@ def kubernetes_site(_engine):
     """Not kept for the whole run: an idle cluster takes a tenth of a core."""
     if not PROGRAMS.is_dir():
         pytest.skip("Kubernetes comes from conda-forge: put micromamba on PATH, and run scripts/test")
-    with KubernetesSite(_engine) as site:
+    with contextlib.ExitStack() as stack:
+        try:
+            site = stack.enter_context(KubernetesSite(_engine))
+        except AssertionError as failure:
+            # Its ports are chosen before its servers start, and another worker may take one meanwhile.
+            warnings.warn(f"The cluster did not start, and is started again: {failure}", stacklevel=1)
+            site = stack.enter_context(KubernetesSite(_engine))
         yield site
 
 
